@@ -1,0 +1,1 @@
+"""Captions, splits, features and batches. Nothing here imports Flax."""
