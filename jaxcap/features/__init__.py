@@ -1,0 +1,1 @@
+"""From media, through a backbone, to the feature store."""

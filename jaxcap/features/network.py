@@ -1,0 +1,53 @@
+"""A backbone compiled for one batch shape, on every local device."""
+
+import os
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float16
+
+from jaxcap.vision.backbones.base import Backbone, Pixels
+
+# A CPU is fastest when each core keeps one frame's activations in its cache. An accelerator runs
+# a full batch in a few milliseconds, so even a single clip loses nothing to the padding.
+_CPU_BATCH_PIXELS = 224**2
+_ACCELERATOR_BATCH_PIXELS = 128 * 224**2
+_LARGEST_BATCH = 256
+
+
+class Network:
+    """Runs up to `batch_size` inputs a call. Keep `threads` calls in flight to fill the devices.
+
+    With only one shape, an input's output is the same whatever shares its batch.
+    """
+
+    def __init__(self, backbone: Backbone, size: int) -> None:
+        self.devices = jax.local_devices()
+        on_cpu = self.devices[0].platform == "cpu"
+        pixels = _CPU_BATCH_PIXELS if on_cpu else _ACCELERATOR_BATCH_PIXELS
+        fitting = pixels // (backbone.frames_per_input * size**2)
+        self.batch_size = min(max(1, fitting), _LARGEST_BATCH)
+        self.threads = min(os.cpu_count() or 1, 32) if on_cpu else 4 * len(self.devices)
+        graph, state = nnx.split(backbone)
+        paths_and_leaves, tree = jax.tree.flatten_with_path(state)
+        # Kernels are cast once here, and a flat list is the cheapest argument to pass.
+        leaves = [
+            np.asarray(leaf, backbone.dtype) if "kernel" in jax.tree_util.keystr(path) else leaf
+            for path, leaf in paths_and_leaves
+        ]
+        self._weights = [jax.device_put(leaves, device) for device in self.devices]
+
+        def forward(weights: list[Array], pixels: Pixels) -> Float16[Array, "inputs *output"]:
+            return nnx.merge(graph, tree.unflatten(weights))(pixels).astype(jnp.float16)
+
+        self._forward = jax.jit(forward)
+
+    def __call__(self, inputs: Sequence[np.ndarray], device: int = 0) -> list[np.ndarray]:
+        """Each input's float16 output, computed on `devices[device]`."""
+        if not inputs:
+            return []
+        padded = np.stack([*inputs, *[inputs[-1]] * (self.batch_size - len(inputs))])
+        return list(np.asarray(self._forward(self._weights[device], padded))[: len(inputs)])
