@@ -1,0 +1,1 @@
+"""Caption metrics: strings in, scores out. Nothing here imports JAX."""
