@@ -38,7 +38,7 @@ def _weighted(result: "Result", weights: Floats) -> dict[str, Floats]:
 
 def _bootstrap(result: "Result") -> dict[str, Floats]:
     """Each score [RESAMPLES] on items drawn with replacement. Equal sizes get equal draws."""
-    items, generator = len(result.keys), np.random.default_rng(0)
+    items, generator = len(result.ids), np.random.default_rng(0)
     batches = []
     for _ in range(RESAMPLES // _BATCH):
         draws = generator.integers(items, size=(_BATCH, items))
@@ -53,10 +53,10 @@ def _interval(samples: Floats) -> tuple[float, float]:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Result:
-    """The scores of one set of predictions, on the COCO toolkit's scale."""
+class Result(Mapping[str, float]):
+    """The scores of one set of predictions by key, on the COCO toolkit's scale."""
 
-    keys: tuple[str, ...]  # the items scored, sorted
+    ids: tuple[str, ...]  # the items scored, sorted
     statistics: Mapping[str, Floats]  # metric -> [items, columns]
     items_total: int
     signature: str
@@ -66,11 +66,17 @@ class Result:
     @cached_property
     def scores(self) -> dict[str, float]:
         """The corpus scores."""
-        sums = _weighted(self, np.ones((1, len(self.keys))))
-        return {key: float(value[0]) for key, value in _reduce(sums, len(self.keys)).items()}
+        sums = _weighted(self, np.ones((1, len(self.ids))))
+        return {key: float(value[0]) for key, value in _reduce(sums, len(self.ids)).items()}
 
     def __getitem__(self, key: str) -> float:
         return self.scores[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.scores)
+
+    def __len__(self) -> int:
+        return len(self.scores)
 
     def __repr__(self) -> str:
         return f"Result({self.scores})"
@@ -78,7 +84,7 @@ class Result:
     def per_item(self) -> dict[str, dict[str, float]]:
         """Item -> score key -> that item's own score."""
         columns = {key: value.tolist() for key, value in _reduce(self.statistics, 1).items()}
-        rows = zip(self.keys, *columns.values(), strict=True)
+        rows = zip(self.ids, *columns.values(), strict=True)
         return {item: dict(zip(columns, values, strict=True)) for item, *values in rows}
 
     @cached_property
@@ -92,7 +98,7 @@ class Result:
     def to_json(self) -> dict[str, Any]:
         return {
             **self.scores,
-            "items_scored": len(self.keys),
+            "items_scored": len(self.ids),
             "items_total": self.items_total,
             "signature": self.signature,
             "intervals": {key: list(pair) for key, pair in self.intervals().items()},
@@ -110,7 +116,7 @@ class Result:
         lines = [
             _tabulate(rows, ("Metric", "Score", "95% interval")),
             "",
-            f"Scored {len(self.keys):,} of {self.items_total:,} items.",
+            f"Scored {len(self.ids):,} of {self.items_total:,} items.",
             f"Captions: mean length {facts['mean_length']:.1f}, "
             f"{facts['distinct_share']:.1%} distinct, vocabulary {facts['vocabulary']:,}.",
             f"Signature: {self.signature}",
@@ -136,7 +142,7 @@ class Difference:
 
 def _swapped(result: Result, baseline: Result) -> Iterator[dict[str, Floats]]:
     """Batches of score differences after swapping the two systems' captions on random items."""
-    items, generator = len(result.keys), np.random.default_rng(0)
+    items, generator = len(result.ids), np.random.default_rng(0)
     for _ in range(RESAMPLES // _BATCH):
         swap = generator.integers(2, size=(_BATCH, items)).astype(np.float64)
         sides = []
@@ -151,12 +157,12 @@ def paired_test(result: Result, baseline: Result) -> dict[str, Difference]:
 
     The interval is a paired bootstrap, and the p-value comes from approximate randomisation.
     """
-    if unpaired := sorted(set(result.keys) ^ set(baseline.keys)):
+    if unpaired := sorted(set(result.ids) ^ set(baseline.ids)):
         raise UserError(
             f"A paired test needs predictions for the same items, but only one side has "
             f"{listing(unpaired)}. Add the missing predictions, or remove these."
         )
-    if result.signature != baseline.signature or result.scores.keys() != baseline.scores.keys():
+    if result.signature != baseline.signature or result.keys() != baseline.keys():
         raise UserError(
             "A paired test needs both sides scored with the same references and metrics, but the "
             f"signatures are {result.signature} and {baseline.signature}."

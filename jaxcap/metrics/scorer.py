@@ -97,7 +97,7 @@ class Scorer:
                 notes.append(f"METEOR is left out: {reason}")
         tokenizer = "ptb+cjk-characters" if items.cjk else "ptb"
         return Result(
-            keys=items.keys,
+            ids=items.keys,
             statistics={name: statistics[name] for name in self._metrics if name in statistics},
             items_total=len(self._references),
             signature=f"toolkit:pycocoevalcap-1.2|tokens:{tokenizer}|items:{len(items.keys)}"

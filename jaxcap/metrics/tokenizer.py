@@ -78,6 +78,7 @@ def _readable(previous: str, token: str) -> tuple[str, str]:
     attached = (
         previous in _OPENING
         or token in _CLOSING
+        or previous == "y'"
         or (token in _CLITICS and previous[-1:].isalpha())
         or (previous + token in FUSED_WORDS and len(previous) == 3)
         or (has_cjk(previous) and has_cjk(token))

@@ -42,14 +42,14 @@ _EYE = r"[-^x=~<>']"
 _FINAL_ABBREVIATION = (
     r"(?i:jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec|mon|tues?|wed|thu|thurs|fri"
     r"|ala|ariz|calif|colo|conn|ct|dak|fla|ga|ind|kans?|ky|md|mich|minn|mo|mont|neb|nev|okla"
-    r"|penn|tenn|va|vt|wisc?|wyo|inc|cos?|corp|pp?t[ye]s?|ltd|plc|rt|bancorp|bhd|assn|univ|intl"
+    r"|penn|tenn|va|vt|wisc?|wyo|inc|cos?|corp|pp?t(?-i:[ye])s?|ltd|plc|rt|bancorp|bhd|assn|univ|intl"
     r"|sys|tel|est|ext|sq|jr|sr|bros|ed\.d|ph\.d|blvd|rd|esq|etc|al|seq|bldg)"
     r"|(?=[A-Z])(?i:az|ark|del|ill|la|mass|miss|ore|pa|tex|wash)"
 )
 _INNER_ABBREVIATION = (
     r"(?i:mrs?|ms|drs?|profs?|sens?|reps?|attys?|lt|col|gen|messrs|govs?|adm|rev|maj|sgt|cpl|pvt"
     r"|capt|ste?|ave|pres|lieut|hon|brig|co?mdr|pfc|spc|supts?|det|mt|ft|adj|adv|asst|assoc|ens"
-    r"|insp|mlle|mme|msgr|sfc|invt|elec|natl|m[ft]g|dept|ph|vs|alex|wm|jos|cie|cf|treas)"
+    r"|insp|mlle|mme|msgr|sfc|invt|elec|natl|m(?-i:[ft])g|dept|ph|vs|alex|wm|jos|cie|cf|treas)"
 )
 _ABBREVIATION = regex.compile(rf"[A-Z]|{_FINAL_ABBREVIATION}|{_INNER_ABBREVIATION}")
 _SENTENCE_START = (
@@ -168,7 +168,7 @@ def _compiled() -> tuple[regex.Pattern[str], list[tuple[str, regex.Pattern[str]]
 @lru_cache(maxsize=1 << 16)
 def may_keep_full_stop(word: str) -> bool:
     """Whether a word of letters is an initial or an abbreviation, in any case."""
-    return _ABBREVIATION.fullmatch(word.upper()) is not None
+    return _ABBREVIATION.fullmatch(word.capitalize()) is not None
 
 
 def _spell(kind: str, text: str) -> str:

@@ -1,0 +1,3 @@
+from jaxcap.score import main
+
+raise SystemExit(main())
