@@ -11,9 +11,9 @@ from jaxtyping import Array, Float16
 
 from jaxcap.vision.backbones.base import Backbone, Pixels
 
-# A CPU is fastest when each core keeps one frame's activations in its cache. An accelerator runs
+# A CPU is fastest when each core runs its own small batch, which stays in cache. An accelerator runs
 # a full batch in a few milliseconds, so even a single clip loses nothing to the padding.
-_CPU_BATCH_PIXELS = 224**2
+_CPU_BATCH_PIXELS = 2 * 224**2
 _ACCELERATOR_BATCH_PIXELS = 128 * 224**2
 _LARGEST_BATCH = 256
 

@@ -8,8 +8,11 @@ from jaxcap.config import Extraction
 from jaxcap.errors import UserError
 from jaxcap.layers.precision import resolve_precision
 from jaxcap.vision.backbones.base import Backbone
-from jaxcap.vision.backbones.resnet import ResNet, Shape
+from jaxcap.vision.backbones.detr import DETR
+from jaxcap.vision.backbones.resnet import RESNET50, ResNet, Shape
 from jaxcap.vision.backbones.tiny import Tiny
+from jaxcap.vision.backbones.vgg import VGG16
+from jaxcap.vision.backbones.videomae import VideoMAE
 from jaxcap.vision.backbones.weights import RANDOM, load_weights
 from jaxcap.vision.frames import Fit
 
@@ -29,11 +32,16 @@ def _resnet(shape: Shape, weights: str) -> Entry:
 BACKBONES = {
     "resnet18": _resnet(Shape((2, 2, 2, 2), bottleneck=False), "timm/resnet18.a1_in1k"),
     "resnet34": _resnet(Shape((3, 4, 6, 3), bottleneck=False), "timm/resnet34.a1_in1k"),
-    "resnet50": _resnet(Shape((3, 4, 6, 3)), "microsoft/resnet-50"),
+    "resnet50": _resnet(RESNET50, "microsoft/resnet-50"),
     "resnet101": _resnet(Shape((3, 4, 23, 3)), "timm/resnet101.a1_in1k"),
     "resnet152": _resnet(Shape((3, 8, 36, 3)), "timm/resnet152.a1_in1k"),
     "resnext50": _resnet(Shape((3, 4, 6, 3), True, 32, 4), "timm/resnext50_32x4d.a1_in1k"),
     "resnext101": _resnet(Shape((3, 4, 23, 3), True, 32, 8), "timm/resnext101_32x8d.tv2_in1k"),
+    "vgg16": Entry(VGG16, "timm/vgg16.tv_in1k", sizes=range(224, 225)),
+    "detr": Entry(DETR, "facebook/detr-resnet-50", ("objects",), fit="squash"),
+    "videomae": Entry(
+        VideoMAE, "MCG-NJU/videomae-base-finetuned-kinetics", ("pooled",), sizes=range(224, 225)
+    ),
     "tiny": Entry(Tiny, RANDOM, fit="squash"),
 }
 
@@ -48,8 +56,7 @@ def resolve_extraction(extraction: Extraction) -> Extraction:
         raise UserError(f"{name} has no output {output!r}. Use {' or '.join(entry.outputs)}.")
     if size not in (sizes := entry.sizes):
         allowed = f"{sizes[0]} to {sizes[-1]}" if len(sizes) > 1 else sizes[0]
-        steps = f", in steps of {sizes.step}" if sizes.step > 1 else ""
-        raise UserError(f"{name} cannot take size {size}. Set `size` to {allowed}{steps}.")
+        raise UserError(f"{name} cannot take size {size}. Set `size` to {allowed}.")
     weights, precision = (
         extraction.weights or entry.weights,
         resolve_precision(extraction.precision),

@@ -8,6 +8,8 @@ from flax import nnx
 from jax import lax
 from jaxtyping import Array, Float, Float32
 
+from jaxcap.layers.matmul import matmul
+
 Maps = Float[Array, "n height width channels"]
 
 
@@ -22,7 +24,7 @@ class Dense(nnx.Module):
         self.bias = placeholder(outputs)
 
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float32[Array, "*batch outputs"]:
-        return _project(x, self.kernel[...]) + self.bias[...]
+        return matmul(x, self.kernel[...].astype(x.dtype)) + self.bias[...]
 
 
 class Conv(nnx.Module):
@@ -36,19 +38,20 @@ class Conv(nnx.Module):
         self.size, self.stride, self.groups = size, stride, groups
 
     def __call__(self, x: Maps) -> Float32[Array, "n rows columns outputs"]:
-        kernel = self.kernel[...]
+        kernel = self.kernel[...].astype(x.dtype)
         # XLA's CPU convolution gains nothing from bfloat16 and is slower than its matrix product.
         if jax.default_backend() == "cpu" and self.groups == 1:
-            y = _project(_patches(x, self.size, self.stride), kernel.reshape(-1, kernel.shape[-1]))
+            y = matmul(_patches(x, self.size, self.stride), kernel.reshape(-1, kernel.shape[-1]))
         else:
             y = lax.conv_general_dilated(
                 x,
-                kernel.astype(x.dtype),
+                kernel,
                 (self.stride,) * 2,
                 [(self.size // 2,) * 2] * 2,
                 dimension_numbers=("NHWC", "HWIO", "NHWC"),
                 feature_group_count=self.groups,
-                precision=_precision(x),
+                # Without HIGHEST, a GPU would round float32 operands to TensorFloat-32.
+                precision=lax.Precision.HIGHEST if x.dtype == jnp.float32 else None,
             )
         return y.astype(jnp.float32) + self.bias[...]
 
@@ -57,31 +60,12 @@ def max_pool(x: Maps, size: int, stride: int, pad: int = 0) -> Float[Array, "n r
     return nnx.max_pool(x, (size, size), (stride, stride), [(pad, pad)] * 2)
 
 
-def _precision(x: Array) -> lax.Precision | None:
-    """Keeps a GPU from rounding float32 operands to TF32."""
-    return lax.Precision.HIGHEST if x.dtype == jnp.float32 else None
-
-
-def _project(
-    x: Float[Array, "*batch inputs"], kernel: Float[Array, "inputs outputs"]
-) -> Float32[Array, "*batch outputs"]:
-    flat = x.reshape(-1, x.shape[-1])
-    y = jnp.dot(
-        flat, kernel.astype(x.dtype), precision=_precision(x), preferred_element_type=jnp.float32
-    )
-    return y.reshape(*x.shape[:-1], -1)
-
-
 def _windows(x: Array, size: int, stride: int) -> Array:
     """Each output position's window of `[n, height, width, channels]`, along the last axis."""
     pad, (_, height, width, _) = size // 2, x.shape
     x = jnp.pad(x, ((0, 0), (pad, pad), (pad, pad), (0, 0)))
-    shifts = [
-        x[:, i : i + height : stride, j : j + width : stride]
-        for i in range(size)
-        for j in range(size)
-    ]
-    return jnp.concatenate(shifts, axis=-1)
+    x = jnp.concatenate([x[:, :, j : j + width : stride] for j in range(size)], axis=-1)
+    return jnp.concatenate([x[:, i : i + height : stride] for i in range(size)], axis=-1)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(1, 2))

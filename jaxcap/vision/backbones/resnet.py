@@ -24,6 +24,9 @@ class Shape(NamedTuple):
     group_width: int = 64  # in the first stage
 
 
+RESNET50 = Shape((3, 4, 6, 3))
+
+
 class Block(nnx.Module):
     """A residual block. As in torchvision, the first 3x3 convolution has the stride."""
 
