@@ -12,7 +12,7 @@ from jaxcap.data.columns import no_columns
 from jaxcap.data.delimited import read_delimited
 from jaxcap.data.item import MSVD_NAME, SPLIT_NAMES, Item
 from jaxcap.data.json_layouts import read_json
-from jaxcap.data.lines import read_lines, read_mapping
+from jaxcap.data.lines import read_lines, read_mapping, starts_with_id
 from jaxcap.data.split_lists import apply_lists, lists_beside
 from jaxcap.data.text_file import MAX_CAPTION_LENGTH, read_text
 from jaxcap.errors import UserError, listing
@@ -44,7 +44,7 @@ def read_captions(paths: Sequence[str | Path], data: DataConfig = _DEFAULTS) -> 
             path = Path(source).expanduser()
             found = _add_context(_join(_read_file(path, data), source), path, len(paths) > 1)
         if not found:
-            raise UserError(f"{source} holds no captions (data.language is {data.language!r}).")
+            raise UserError(f"{source} holds no captions. Check the file, and data.language.")
         items += found
     return _name_segments(_join(items, listing(paths)) if len(paths) > 1 else items)
 
@@ -62,7 +62,7 @@ def _read_file(path: Path, data: DataConfig) -> Iterable[Item]:
         return read_json(str(path), text, data, lines=suffix in (".jsonl", ".ndjson"))
     if table := read_delimited(str(path), text, data):
         return table
-    if suffix in (".csv", ".tsv"):
+    if suffix == ".csv" or (suffix == ".tsv" and not starts_with_id(text)):
         first = text.lstrip().partition("\n")[0]
         raise UserError(f"{path}: {no_columns(data)}. Its first line is {first[:200]!r}.")
     return read_lines(str(path), text, data)
@@ -145,7 +145,4 @@ def _name_segments(items: list[Item]) -> list[Item]:
         span = "-".join("" if time is None else f"{time:.12g}" for time in (item.start, item.end))
         return replace(item, id=f"{item.key}@{span}", names=item.spellings)
 
-    return [
-        named(item) if counts[item.key] > 1 and (item.start, item.end) != (None, None) else item
-        for item in items
-    ]
+    return [named(item) if counts[item.key] > 1 and item.is_segment else item for item in items]

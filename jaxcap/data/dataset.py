@@ -14,11 +14,13 @@ from jaxcap.clip import Clip
 from jaxcap.config import SPLITS, DataConfig, Split
 from jaxcap.data.captions import read_captions
 from jaxcap.data.item import Item
+from jaxcap.data.matching import NameIndex
 from jaxcap.data.media_files import MediaFiles
 from jaxcap.data.outside_features import FeatureSource, OutsideFeatures
 from jaxcap.data.problems import Kind, Problem, Skipped, report
 from jaxcap.data.split_lists import apply_lists
-from jaxcap.data.splits import fill_splits, standard_split
+from jaxcap.data.splits import fill_splits
+from jaxcap.data.standard_splits import name_msvd_clips, standard_split
 from jaxcap.errors import UserError
 
 __all__ = ["Dataset", "OutsideFeatures", "Skipped", "load_dataset"]
@@ -61,8 +63,8 @@ def load_dataset(
     items = sorted(read_captions(data.captions, data), key=lambda item: item.key)
     media = _open_media(data, cache, need_media)
     sources = {name: FeatureSource(name, path, cache) for name, path in data.features.items()}
-    indexes = [source.index for source in (media, *sources.values()) if source]
-    items, unknown = _given_splits(items, data, lambda i: any(x.find(i.spellings) for x in indexes))
+    inputs = [source.index for source in (media, *sources.values()) if source]
+    items, unknown = _given_splits(name_msvd_clips(items, inputs), data, inputs)
 
     # Every split is matched, since what is in one bears on what may be in another.
     clips, media_problems = media.match(items) if media else ({}, [])
@@ -108,7 +110,7 @@ def _open_media(data: DataConfig, cache: Path, need_media: bool) -> MediaFiles |
 
 
 def _given_splits(
-    items: list[Item], data: DataConfig, has_input: Callable[[Item], bool]
+    items: list[Item], data: DataConfig, inputs: list[NameIndex]
 ) -> tuple[list[Item], dict[str, Split]]:
     """The items that the lists and the standard split keep, and listed ids that have no item."""
     total = len(items)
@@ -117,11 +119,9 @@ def _given_splits(
         items, unknown = apply_lists(items, data.split_lists)
     items = [item for item in items if not item.unlisted]
     if data.standard_split:
-        items = standard_split(items, data, has_input)
+        items = standard_split(items, data, inputs)
     if len(items) < total:
         log.info("Ignoring %s items that are in no split list.", f"{total - len(items):,}")
-    if not items and not unknown:
-        raise UserError("The split lists name no item. Write one id on each of their lines.")
     return items, unknown
 
 

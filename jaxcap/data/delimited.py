@@ -8,9 +8,11 @@ from jaxcap.config import DataConfig
 from jaxcap.data.columns import Columns, plain
 from jaxcap.data.item import Item
 from jaxcap.data.table import HEADER_SEARCH, Row, header_columns, table_items
+from jaxcap.data.text_file import MAX_CAPTION_LENGTH
 from jaxcap.errors import UserError
 
 _QUOTING = 'Put the caption in double quotes, and write a quote inside it as ""'
+_AFTER_QUOTE = re.compile(r'(?<=[^"]") +$')  # spaces that a strict reader would refuse
 
 
 class _BrokenQuote(UserError):
@@ -44,7 +46,7 @@ def _quoted_rows(where: str, lines: list[str], offset: int, separator: str) -> I
     mark = re.escape(separator)
     # Spaces before a quote must go. Otherwise they stay, as the sign of a comma in a sentence.
     spaced = any(f'{separator} "' in line for line in lines)
-    ended = (f"{line.rstrip(' ') if line.endswith(' ') else line}\n" for line in lines)
+    ended = (f"{_AFTER_QUOTE.sub('', line) if line.endswith(' ') else line}\n" for line in lines)
     reader = csv.reader(ended, delimiter=separator, skipinitialspace=spaced, strict=True)
     # A line that opens with something like an id is a row, which a stray quote has swallowed.
     swallowed = re.compile(rf"\n(?=[^\s{mark}]*(\d|\.\w))[^\s{mark}]+{mark}")
@@ -57,9 +59,10 @@ def _quoted_rows(where: str, lines: list[str], offset: int, separator: str) -> I
             yield number, cells
             number = following
     except csv.Error as error:
-        raise _BrokenQuote(
-            f"{where} {number}: a quote is not closed where its cell ends ({error}). {_QUOTING}."
-        ) from None
+        cause = "a quote is not closed where its cell ends"
+        if "field limit" in str(error):
+            cause = f"a cell is far over the limit of {MAX_CAPTION_LENGTH:,} characters, or {cause}"
+        raise _BrokenQuote(f"{where} {number}: {cause}. {_QUOTING}.") from None
 
 
 def _even_rows(

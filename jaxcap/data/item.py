@@ -34,6 +34,11 @@ class Item(msgspec.Struct, frozen=True, gc=False):
         return str(self.id)
 
     @property
+    def is_segment(self) -> bool:
+        """Whether it is only a part of its file."""
+        return self.start is not None or self.end is not None
+
+    @property
     def spellings(self) -> tuple[str, ...]:
         """The names to look it up by, the most specific first."""
         return (*self.names, self.key)

@@ -31,7 +31,7 @@ class _Image(msgspec.Struct, gc=False):
 
 class _Annotation(msgspec.Struct, gc=False):
     image_id: Id
-    caption: str
+    caption: str | None
 
 
 class _Coco(msgspec.Struct):
@@ -51,7 +51,7 @@ class _Video(msgspec.Struct, gc=False):
 
 class _VideoSentence(msgspec.Struct, gc=False):
     video_id: Id
-    caption: str
+    caption: str | None
 
 
 class _MsrVtt(msgspec.Struct):
@@ -99,7 +99,9 @@ def _coco(file: _Coco) -> Iterator[Item]:
     for annotation in file.annotations:
         image = images.get(str(annotation.image_id), unknown)
         names = (image.file_name,) if image.file_name else ()
-        yield Item(annotation.image_id, (annotation.caption,), names, parse_split(image.split))
+        yield Item(
+            annotation.image_id, (annotation.caption or "",), names, parse_split(image.split)
+        )
 
 
 def _karpathy(file: _Karpathy) -> Iterator[Item]:
@@ -122,7 +124,7 @@ def _msrvtt(file: _MsrVtt) -> Iterator[Item]:
     about = {str(video.video_id): (parse_split(video.split), video.url) for video in file.videos}
     for sentence in file.sentences:
         split, url = about.get(str(sentence.video_id), (None, None))
-        yield Item(sentence.video_id, (sentence.caption,), (), split, url)
+        yield Item(sentence.video_id, (sentence.caption or "",), (), split, url)
 
 
 def _by_id(text: str) -> Iterator[Item]:
@@ -147,6 +149,8 @@ def read_records(records: list[dict[str, Any]], data: DataConfig) -> Iterator[It
                 known[keys] = find_columns(keys, data)
             if (columns := known[keys]) is None:
                 raise ValueError(f"among its keys ({listing(keys)}), {no_columns(data)}")
+            if "start time" in record and "url" in record:  # MSR-VTT, whose files are already cut
+                columns = columns._replace(start=None, end=None)
             yield _record(list(record.values()), columns, is_vatex="enCap" in record)
         except (ValueError, msgspec.ValidationError) as error:
             raise ValueError(f"record {number}: {error}") from None

@@ -30,7 +30,8 @@ class NameIndex:
     ) -> None:
         self._any_media_suffix = any_media_suffix
         self._entries: dict[str, list[tuple[str, str, str]]] = defaultdict(list)
-        for path in paths:
+        self.paths = list(paths)
+        for path in self.paths:
             folder, _, name = _normal(path).rpartition("/")
             stem = _without(name, suffixes)
             for spelling in {name, stem, _without(stem, MEDIA_SUFFIXES)}:

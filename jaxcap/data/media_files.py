@@ -28,14 +28,13 @@ class MediaFiles:
     """The media in some folders and their subfolders."""
 
     def __init__(self, roots: Sequence[str | Path], cache_dir: Path) -> None:
-        self._paths = list_files(roots, MEDIA_SUFFIXES, "data.media")
         self._facts = FileFacts(cache_dir, roots)
-        self.index = NameIndex(self._paths)
+        self.index = NameIndex(list_files(roots, MEDIA_SUFFIXES, "data.media"))
 
     def match(self, items: Sequence[Item]) -> tuple[dict[str, Clip], list[Problem]]:
         """The clips of the items that have exactly one file, by key, and the others' problems."""
         found = [self.index.find(item.spellings) for item in items]
-        if spare := len(self._paths) - len({path for paths in found for path in paths}):
+        if spare := len(self.index.paths) - len({path for paths in found for path in paths}):
             log.info("Ignoring %s media files that have no caption in any split.", f"{spare:,}")
         questions = [(paths[0], "digest") for paths in found if len(paths) == 1]
         digests = self._facts.learn(questions, _digest, "Reading media")

@@ -49,13 +49,15 @@ class FeatureSource:
 
     def check(self, items: Sequence[Item]) -> tuple[dict[str, str], list[Problem]]:
         """Reads each item's array once. Returns the good ones' digests by key, and the problems."""
-        unmatched = Kind(f"no single array in {self._setting}", "Name one file or array for the id")
+        cure = (
+            f"Name one file or array for each id. It has {listing(self.index.paths, 2) or 'none'}"
+        )
+        unmatched = Kind(f"no single array in {self._setting}", cure)
         unusable = Kind(f"unusable array in {self._setting}", "Compute these features again")
         problems, asked = [], {}
         for item in items:
             # The segments of a file cannot share its features, so they go by their own ids.
-            is_segment = "@" in item.key and (item.start, item.end) != (None, None)
-            names = self.index.find([item.key] if is_segment else item.spellings)
+            names = self.index.find([item.key] if item.is_segment else item.spellings)
             if len(names) == 1:
                 asked[item.key] = (str(self._path) if self._read_member else names[0], names[0])
             else:

@@ -11,7 +11,8 @@ from jaxcap.errors import UserError
 HEADER_SEARCH = 100  # rows in which a header is looked for, below any title
 
 _DAMAGED_ID = re.compile(r"#(NAME\?|VALUE!|REF!|N/A)|\d([.,]\d+)?E\+\d\d")
-_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+(?:[.,]\d*)?|\.\d+) ?s?")
+_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?((?:\d+(?:[.,]\d*)?|\.\d+)(?:[eE][+-]?\d\d?)?) ?s?")
+_TOTALS = ("total", "total:", "grand total")
 _MSVD_LANGUAGES = {"en": "english", "zh": "chinese", "de": "german", "es": "spanish"}
 
 Row = tuple[int, list[str]]  # a line number and its cells
@@ -32,7 +33,7 @@ def header_columns(where: str, row: Row, data: DataConfig) -> Columns | None:
 def table_items(
     where: str, header: list[str], columns: Columns, rows: Iterable[Row], data: DataConfig
 ) -> Iterator[Item]:
-    """An item for each row below the header. Empty rows and repeats of the header give none."""
+    """An item for each row below the header. Empty rows, totals and repeated headers give none."""
     names = [plain(name) for name in header]
     is_msvd = {"videoid", "start", "end", "workerid", "language"} <= {*names}
     language = _MSVD_LANGUAGES.get(data.language, data.language.lower())
@@ -41,8 +42,11 @@ def table_items(
     unnamed = [i for i in spills if i < len(names) and not names[i]]
     id_name = header[columns.id].strip()
     for line, cells in rows:
-        if not "".join(cells).strip() or (
-            cells[columns.id].strip("\ufeff ") == id_name and [*map(plain, cells)] == names
+        id_ = cells[columns.id].strip("\ufeff ")
+        if (
+            (not id_ and not "".join(cells).strip())
+            or (id_ == id_name and [*map(plain, cells)] == names)
+            or (id_.lower() in _TOTALS and not any(cells[i].strip() for i in columns.captions))
         ):
             continue
         try:

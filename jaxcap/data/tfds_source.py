@@ -14,6 +14,7 @@ from PIL import Image
 from tqdm import tqdm
 
 from jaxcap.config import DataConfig
+from jaxcap.data.columns import find_columns
 from jaxcap.data.item import SPLIT_NAMES, Item
 from jaxcap.data.json_layouts import read_records
 from jaxcap.data.matching import MEDIA_SUFFIXES
@@ -29,11 +30,13 @@ def read_tfds(name: str, data: DataConfig) -> Iterator[Item]:
         stems, records = [], []
         for media, record in _examples(builder, split):
             stems.append(xxhash.xxh3_128_hexdigest(media))
-            records.append({"key": stems[-1]} | record)  # the id of last resort
+            records.append(record)
+        # A data set with no splits of its own calls everything `train`.
+        given = None if [*builder.info.splits] == ["train"] else SPLIT_NAMES[split]
         try:
+            if records and not find_columns([*records[0]], data):  # no id: go by the content
+                records = [r | {"key": stem} for r, stem in zip(records, stems, strict=True)]
             for item, stem in zip(read_records(records, data), stems, strict=True):
-                # A data set with no splits of its own calls everything `train`.
-                given = SPLIT_NAMES[split] if len(builder.info.splits) > 1 else None
                 yield replace(item, names=(stem, *item.names), split=item.split or given)
         except ValueError as error:
             raise UserError(f"tfds:{name}, split {split}: {error}.") from None

@@ -71,12 +71,13 @@ def _check_limits(path: Path) -> None:
         for name in archive.namelist():
             if "worksheets/" not in name or not name.endswith(".xml"):
                 continue
-            # The size that a sheet declares is often wrong, so look at its cells.
+            # The size that a sheet declares is often wrong, so look at the cells with a value.
             xml = archive.read(name)
             columns = {*re.findall(rb' r="([A-Z]{1,3})\d+"[^/>]*>', xml)} or {b"A"}
             letters = max(columns, key=lambda column: (len(column), column))
             width = sum((letter - 64) * 26**i for i, letter in enumerate(reversed(letters)))
-            height = max(map(int, re.findall(rb'row r="(\d{1,9})"[^/>]*>', xml)), default=0)
+            rows = re.findall(rb' r="[A-Z]{1,3}(\d{1,9})"[^/>]*>', xml)
+            height = max(map(int, rows), default=0)
             if width * height > MAX_CELLS:
                 raise UserError(
                     f"{path} has a sheet that reaches to {letters.decode()}{height}, over the "
