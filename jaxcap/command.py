@@ -8,6 +8,15 @@ from collections.abc import Callable, Sequence
 from jaxcap.errors import UserError
 
 
+def config_parser(name: str, description: str | None) -> argparse.ArgumentParser:
+    """The arguments of a command that takes a config."""
+    parser = argparse.ArgumentParser(prog=f"jaxcap {name}", description=description)
+    shipped = "a YAML file, or a shipped config such as quickstart, video or msvd/dfs_cm"
+    parser.add_argument("--config", required=True, metavar="FILE", help=shipped)
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help="such as train.epochs=5")
+    return parser
+
+
 def run_command(
     parser: argparse.ArgumentParser,
     action: Callable[[argparse.Namespace], int | None],

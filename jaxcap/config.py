@@ -90,8 +90,9 @@ class TrainConfig(Settings, frozen=True):
     optimizer: OptimizerConfig = OptimizerConfig()
     label_smoothing: Share = 0.0
     precision: Precision = "auto"
-    splits: tuple[Literal["train", "validation"], ...] = ("train",)
+    include_validation: bool = False  # trains on it too, and keeps the last checkpoint
     validations: Count = 10  # in each stage, evenly spaced
+    validation_beam_size: Annotated[int, msgspec.Meta(ge=1, le=256)] = 3
     patience: Count | None = None  # validations without a new best that end a stage
     checkpoint_every: Count = 1000  # steps
     init_from: str | None = None  # a run or an export

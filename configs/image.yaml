@@ -1,0 +1,4 @@
+# For your own images.
+base: video.yaml
+streams:
+  appearance: {frames: null}

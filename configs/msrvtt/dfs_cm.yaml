@@ -1,0 +1,3 @@
+base: ../msvd/dfs_cm.yaml
+data:
+  standard_split: msrvtt

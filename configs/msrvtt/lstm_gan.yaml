@@ -1,0 +1,3 @@
+base: ../msvd/lstm_gan.yaml
+data:
+  standard_split: msrvtt

@@ -1,0 +1,3 @@
+base: ../msvd/s2vt.yaml
+data:
+  standard_split: msrvtt

@@ -1,0 +1,33 @@
+"""The arrays that pass from the data to a model. NumPy on the host, JAX inside a step."""
+
+from typing import Any, NamedTuple
+
+from jaxtyping import Bool, Float, Int, Shaped, UInt32
+
+PAD, START, END, UNKNOWN = range(4)
+
+Array = Any  # a NumPy or JAX array
+
+
+class Masked(NamedTuple):
+    """A stream's tokens. The real ones come first, and every item has at least one."""
+
+    values: Shaped[Array, "items tokens *width"]
+    mask: Bool[Array, "items tokens"]
+
+
+Features = dict[str, Masked]
+
+
+class Batch(NamedTuple):
+    """K captions for each of some items. Filler captions are all `PAD`."""
+
+    features: Features  # empty on the host when the features stay on the device
+    items: Int[Array, " items"]  # indices into the split
+    targets: Int[Array, "items k time"]  # words, then `END` unless the caption was cut
+    # Each shard's flat positions of the targets that are not `PAD`, then out-of-range filler.
+    real: Int[Array, "shards capacity"]
+    key: UInt32[Array, " items"]
+    shared_key: UInt32[Array, ""]  # for choices that the whole batch makes together
+    epoch: Int[Array, ""]
+    labels: Float[Array, "items labels"] | None = None  # what the stage's `labels` gave

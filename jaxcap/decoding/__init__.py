@@ -1,0 +1,1 @@
+"""Search over a step function. Nothing here knows a model."""

@@ -1,0 +1,47 @@
+"""The local devices as one data-parallel mesh, and compilation for them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
+
+from jaxcap.batch import Batch
+from jaxcap.cache import cache_root
+
+GPU_OPTIONS: dict[str, Any] = {}
+
+
+def cache_compilations(cache_dir: str | None) -> None:
+    """Keeps compiled programs for later runs, unless JAX already has a folder for them."""
+    if not jax.config.jax_compilation_cache_dir:
+        jax.config.update("jax_compilation_cache_dir", str(cache_root(cache_dir) / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+class Devices:
+    """Weights are replicated, and a batch is divided by its items."""
+
+    def __init__(self) -> None:
+        devices = jax.local_devices()
+        self.count, self.first = len(devices), devices[0]
+        mesh = jax.make_mesh((self.count,), ("items",), (AxisType.Auto,), devices=devices)
+        self.everywhere = NamedSharding(mesh, PartitionSpec())
+        self.by_item = NamedSharding(mesh, PartitionSpec("items"))
+        divided = Batch(*[self.by_item] * len(Batch._fields))
+        self.batch = divided._replace(shared_key=self.everywhere, epoch=self.everywhere)
+
+    def __str__(self) -> str:
+        return f"{self.count} x {self.first.device_kind}"
+
+    def replicate(self, tree: Any) -> Any:
+        return jax.device_put(tree, self.everywhere)
+
+    def room_for_features(self) -> int:
+        """The bytes of features that may stay on each device for a whole run."""
+        limit = (self.first.memory_stats() or {}).get("bytes_limit")
+        return limit // 4 if limit else 2**29
+
+    def jit(self, function: Callable[..., Any], **options: Any) -> Any:
+        tuning = GPU_OPTIONS if self.first.platform == "gpu" else None
+        return jax.jit(function, compiler_options=tuning, **options)

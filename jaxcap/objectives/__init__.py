@@ -1,0 +1,1 @@
+"""Pure losses, and the stages that a system makes of them."""

@@ -1,0 +1,96 @@
+"""The cross-entropy of the reference captions, with logits for real tokens only."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxcap.batch import PAD, START, Batch
+from jaxcap.captioner import Captioner, Hidden, HiddenSequence, Memory, Words, rollout
+from jaxcap.layers.noise import categorical, fold, uniform
+from jaxcap.objectives.stage import Losses
+
+
+def likelihood(model: Captioner, batch: Batch, *, smoothing: float = 0.0) -> Losses:
+    """The mean cross-entropy of a token under teacher forcing."""
+    memory = model.encode(batch.features, batch.key)
+    return caption_loss(model, teacher_forced(model, memory, batch), batch, smoothing), {}
+
+
+def teacher_forced(model: Captioner, memory: Memory, batch: Batch) -> HiddenSequence:
+    previous = jnp.pad(batch.targets[..., :-1], ((0, 0), (0, 0), (1, 0)), constant_values=START)
+    return model.unroll(memory, model.embed(previous), batch.key)
+
+
+def scheduled_sampling(
+    model: Captioner, memory: Memory, batch: Batch, rate: Float[Array, ""]
+) -> HiddenSequence:
+    """Like teacher forcing, but with probability `rate` a step reads the model's own sample.
+
+    The batch tosses one coin for each step. Every caption still sees independent tosses, so the
+    expected gradient is the usual one, and most steps need no logits.
+    """
+    frozen = jax.lax.stop_gradient(model)
+    sampled = uniform(fold(batch.shared_key, "coin"), batch.targets.shape[-1:]) < rate
+
+    def choose(hidden: Hidden, t: Array) -> tuple[Words, Hidden]:
+        def sample(hidden: Hidden) -> Int[Array, "items k"]:
+            return categorical(fold(fold(batch.key, "sample"), t), frozen.logits(hidden))
+
+        tokens = jax.lax.cond(
+            sampled[t], sample, lambda _: batch.targets[..., t], jax.lax.stop_gradient(hidden)
+        )
+        return model.embed(tokens), hidden
+
+    return rollout(model, memory, choose, batch.targets.shape, batch.key)
+
+
+def caption_loss(
+    model: Captioner,
+    hidden: HiddenSequence,
+    batch: Batch,
+    smoothing: float = 0.0,
+    length_power: float | None = None,
+) -> Float[Array, ""]:
+    """The mean over tokens; or over captions, of their summed loss over `length ** length_power`."""
+    real = batch.targets != PAD
+    if length_power is None:
+        weights = real / real.sum()
+    else:
+        lengths = real.sum(-1, keepdims=True)
+        weights = real / jnp.maximum(lengths, 1) ** length_power / (lengths > 0).sum()
+
+    def pick(x: Array) -> Array:
+        by_shard = x.reshape(len(batch.real), -1, *x.shape[3:])
+        take = partial(jnp.take, axis=0, mode="fill", fill_value=0, unique_indices=True)
+        return jax.vmap(take)(by_shard, batch.real)
+
+    losses = cross_entropy(model.logits(pick(hidden)), pick(batch.targets), smoothing)
+    return (losses * pick(weights)).sum()
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def cross_entropy(
+    logits: Float[Array, "*rows vocabulary"], targets: Int[Array, "*rows"], smoothing: float
+) -> Float[Array, "*rows"]:
+    """Its gradient is one pass over the logits, where autodiff would scatter into a copy."""
+    return _forward(logits, targets, smoothing)[0]
+
+
+def _forward(logits: Array, targets: Array, smoothing: float) -> tuple[Array, tuple[Array, ...]]:
+    normalizer = jax.nn.logsumexp(logits, axis=-1)
+    expected = jnp.take_along_axis(logits, targets[..., None], axis=-1)[..., 0]
+    if smoothing:
+        expected = (1 - smoothing) * expected + smoothing * logits.mean(-1)
+    return normalizer - expected, (logits, targets, normalizer)
+
+
+def _backward(smoothing: float, saved: tuple[Array, ...], g: Array) -> tuple[Array, None]:
+    logits, targets, normalizer = saved
+    size = logits.shape[-1]
+    wanted = jax.nn.one_hot(targets, size) * (1 - smoothing) + smoothing / size
+    return (jnp.exp(logits - normalizer[..., None]) - wanted) * g[..., None], None
+
+
+cross_entropy.defvjp(_forward, _backward)

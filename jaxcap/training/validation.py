@@ -1,0 +1,51 @@
+"""Judges a stage's weights on held-out items."""
+
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from jaxcap.batch import PAD, Batch
+from jaxcap.config import DecodeConfig
+from jaxcap.devices import Devices
+from jaxcap.inference.search import Search
+from jaxcap.metrics.scorer import Scorer
+from jaxcap.objectives.stage import Assessment, Stage
+from jaxcap.system import System
+from jaxcap.training.material import Material
+from jaxcap.weights import Weights
+
+Judge = Callable[[Weights], dict[str, float]]
+
+
+def caption_judge(system: System, held_out: Material, devices: Devices) -> Judge:
+    """Scores beam-search captions. `decode.*` has no part in it, so it cannot change a run."""
+    decode = DecodeConfig(beam_size=system.config.train.validation_beam_size)
+    search, items = Search(system, decode, devices), held_out.part.items
+    scorer = Scorer({item.key: item.captions for item in items}, ("bleu", "rouge_l", "cider"))
+
+    def judge(weights: Weights) -> dict[str, float]:
+        captions = search.caption_part(weights, held_out.part)
+        return scorer.score(dict(zip((item.key for item in items), captions, strict=True))).scores
+
+    return judge
+
+
+def assessment_judge(
+    system: System, stage: Stage, assessment: Assessment, held_out: Material, devices: Devices
+) -> Judge:
+    batches = held_out.batches(system, stage, devices, None)
+
+    def outputs(weights: Weights, batch: Batch) -> dict[str, jax.Array]:
+        return assessment.outputs(system.skeleton(weights), batch)
+
+    compiled = devices.jit(outputs, in_shardings=(devices.everywhere, devices.batch))
+
+    def judge(weights: Weights) -> dict[str, float]:
+        parts = []
+        for batch in batches.read(range(batches.steps(1)), held_out.part):
+            real = batch.targets[:, 0, 0] != PAD
+            parts.append({k: np.asarray(v)[real] for k, v in compiled(weights, batch).items()})
+        return assessment.summarize({k: np.concatenate([p[k] for p in parts]) for k in parts[0]})
+
+    return judge
