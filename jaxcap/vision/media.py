@@ -137,8 +137,8 @@ def _printable(path: Path) -> str:
     return str(path).encode(errors="backslashreplace").decode()
 
 
-def _too_large(limit: int) -> _Unusable:
-    return _Unusable(f"has a frame of more than {limit:,} pixels. Scale it down.")
+def _too_large(limit: int, doubt: str = "") -> _Unusable:
+    return _Unusable(f"has a frame of more than {limit:,} pixels{doubt}. Save a smaller copy.")
 
 
 def _open_image(file: BinaryIO) -> Image.Image | None:
@@ -153,13 +153,16 @@ def _open_image(file: BinaryIO) -> Image.Image | None:
 
 def _open_video(file: BinaryIO) -> InputContainer:
     file.seek(0)
-    return av.open(file, "r", container_options=dict(_FFMPEG_OPTIONS))
+    return av.open(file, "r", options={**_FFMPEG_OPTIONS, "max_pixels": str(MAX_VIDEO_PIXELS)})
 
 
 def _rgb(image: Image.Image) -> Image.Image:
     """Eight-bit RGB, with white behind whatever is transparent."""
-    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey instead of scaling it
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    if image.mode[0] in "IF":  # Pillow would clip 16-bit and float grey instead of scaling it
+        grey = np.nan_to_num(np.asarray(image, np.float32)) * (
+            255 if image.mode == "F" else 1 / 257
+        )
+        image = Image.fromarray(grey.clip(0, 255).round().astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
@@ -190,8 +193,9 @@ class _Video:
             raise _Unusable("has no video that can be decoded. Remove it, or convert it to MP4.")
         self.container, self.stream = container, streams[0]
         decoder = self.stream.codec_context
-        if decoder.width * decoder.height > MAX_VIDEO_PIXELS:
-            raise _too_large(MAX_VIDEO_PIXELS)
+        if not 0 < decoder.width * decoder.height <= MAX_VIDEO_PIXELS:
+            # Some decoders report no size at all when it is past the limit.
+            raise _too_large(MAX_VIDEO_PIXELS, "" if decoder.width else " or of unknown size")
         decoder.options = {"max_pixels": str(MAX_VIDEO_PIXELS)}  # frames can change their size
         large = decoder.width * decoder.height > _THREADED_PIXELS
         decoder.thread_type, decoder.thread_count = "AUTO", 4 if large else 1

@@ -25,18 +25,17 @@ class Entry(NamedTuple):
     sizes: range = range(1, 2049)
 
 
-def _resnet(shape: Shape, weights: str) -> Entry:
-    return Entry(partial(ResNet, shape=shape), weights)
-
-
+RESNETS = {
+    "resnet18": (Shape((2, 2, 2, 2), bottleneck=False), "timm/resnet18.a1_in1k"),
+    "resnet34": (Shape((3, 4, 6, 3), bottleneck=False), "timm/resnet34.a1_in1k"),
+    "resnet50": (RESNET50, "microsoft/resnet-50"),
+    "resnet101": (Shape((3, 4, 23, 3)), "timm/resnet101.a1_in1k"),
+    "resnet152": (Shape((3, 8, 36, 3)), "timm/resnet152.a1_in1k"),
+    "resnext50": (Shape((3, 4, 6, 3), True, 32, 4), "timm/resnext50_32x4d.a1_in1k"),
+    "resnext101": (Shape((3, 4, 23, 3), True, 32, 8), "timm/resnext101_32x8d.tv2_in1k"),
+}
 BACKBONES = {
-    "resnet18": _resnet(Shape((2, 2, 2, 2), bottleneck=False), "timm/resnet18.a1_in1k"),
-    "resnet34": _resnet(Shape((3, 4, 6, 3), bottleneck=False), "timm/resnet34.a1_in1k"),
-    "resnet50": _resnet(RESNET50, "microsoft/resnet-50"),
-    "resnet101": _resnet(Shape((3, 4, 23, 3)), "timm/resnet101.a1_in1k"),
-    "resnet152": _resnet(Shape((3, 8, 36, 3)), "timm/resnet152.a1_in1k"),
-    "resnext50": _resnet(Shape((3, 4, 6, 3), True, 32, 4), "timm/resnext50_32x4d.a1_in1k"),
-    "resnext101": _resnet(Shape((3, 4, 23, 3), True, 32, 8), "timm/resnext101_32x8d.tv2_in1k"),
+    **{name: Entry(partial(ResNet, shape=shape), hub) for name, (shape, hub) in RESNETS.items()},
     "vgg16": Entry(VGG16, "timm/vgg16.tv_in1k", sizes=range(224, 225)),
     "detr": Entry(DETR, "facebook/detr-resnet-50", ("objects",), fit="squash"),
     "videomae": Entry(

@@ -14,6 +14,7 @@ from jaxcap.vision.backbones.layers import Conv
 _CHANNELS = 128
 _REGIONS = 4  # on each side
 _REGION_CHANNELS = 8
+_REGION_GAIN = 3.0  # makes the means vary about as much as the maxima
 
 
 class Tiny(Backbone):
@@ -26,7 +27,7 @@ class Tiny(Backbone):
     random_gain = 2.0
 
     def __init__(self, extraction: Extraction) -> None:
-        self.convs = nnx.List([Conv(3, 32, 5, 2), Conv(32, 64, 3, 2), Conv(64, _CHANNELS, 3, 2)])
+        self.convs = nnx.List([Conv(3, 24, 5, 2), Conv(24, 64, 3, 2), Conv(64, _CHANNELS, 3, 2)])
         where = 0 if extraction.output == "grid" else _REGIONS**2 * _REGION_CHANNELS
         super().__init__(extraction, _CHANNELS + where, math.ceil(extraction.size / 8) ** 2)
 
@@ -37,5 +38,5 @@ class Tiny(Backbone):
         if self.grid:
             return x.reshape(len(x), -1, _CHANNELS)
         regions = (len(x), _REGIONS, _REGIONS, _REGION_CHANNELS)
-        where = jax.image.resize(x[..., :_REGION_CHANNELS], regions, "linear")
+        where = _REGION_GAIN * jax.image.resize(x[..., :_REGION_CHANNELS], regions, "linear")
         return jnp.concatenate([x.max(axis=(1, 2)), where.reshape(len(x), -1)], axis=-1)
