@@ -22,7 +22,7 @@ _BATCH = 50  # resamples drawn together; bounds the memory
 
 def _reduce(sums: Mapping[str, Floats], items: int) -> dict[str, Floats]:
     """Each score [rows], from rows that each hold the summed statistics of `items` items."""
-    scores = {}
+    scores: dict[str, Floats] = {}
     for metric, rows in sums.items():
         if metric == "bleu":
             scores |= {f"bleu_{n}": column for n, column in enumerate(bleu(rows).T, 1)}

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from unicodedata import is_normalized
 
 import numpy as np
 from xxhash import xxh3_64
@@ -57,7 +58,7 @@ class _Items:
 
 
 class Scorer:
-    """Holds references by item key. They are prepared once, for as long as the same items are scored.
+    """Holds references by item key, prepared once for as long as the same items are scored.
 
     `metrics` are names from ALL. METEOR is left out, with a note, unless `language` is English.
     """
@@ -129,7 +130,8 @@ class Scorer:
                 "its word lists come from the pycocoevalcap package, which is not installed. "
                 "Run `pip install pycocoevalcap`; Java is not needed."
             )
-        return MeteorReferences(items.sentences, folder, cache_root(self._cache_dir))
+        references = dict(zip(items.keys, items.sentences, strict=True))
+        return MeteorReferences(references, folder, cache_root(self._cache_dir))
 
     def _notes(self, items: _Items, sentences: list[str]) -> list[str]:
         notes = []
@@ -145,6 +147,18 @@ class Scorer:
             )
         if empty := [key for key, text in zip(items.keys, sentences, strict=True) if not text]:
             notes.append(f"Predictions with no words are scored as empty: {listing(empty)}.")
+        pairs = zip(items.keys, items.sentences, strict=True)
+        if blank := [key for key, texts in pairs if not all(texts)]:
+            notes.append(f"References with no words count as references: {listing(blank)}.")
+        if split := [
+            key
+            for key, text, texts in zip(items.keys, sentences, items.sentences, strict=True)
+            if not is_normalized("NFC", " ".join([text, *texts]))
+        ]:
+            notes.append(
+                f"Captions of {listing(split)} write accents as separate characters. As in the "
+                "COCO toolkit, these never match composed ones: convert both files to Unicode NFC."
+            )
         return notes
 
 

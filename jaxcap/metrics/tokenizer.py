@@ -1,6 +1,7 @@
 """Captions to the COCO toolkit's tokens, and tokens back to readable text."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from itertools import product
 
@@ -42,8 +43,10 @@ def tokenize(text: str) -> list[str]:
             return words
     if not has_cjk(text):
         return _treebank(text)
-    tokens = []
-    for index, piece in enumerate(_CJK.split(_CJK_PUNCTUATION.sub(" ", text))):
+    # Composing keeps a kana and its voicing mark one character.
+    text = _CJK_PUNCTUATION.sub(" ", unicodedata.normalize("NFC", text))
+    tokens: list[str] = []
+    for index, piece in enumerate(_CJK.split(text)):
         tokens += [piece] if index % 2 else _treebank(piece)
     return tokens
 

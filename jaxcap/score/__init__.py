@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from jaxcap.metrics.result import Result
     from jaxcap.score.inputs import Predictions, References
 
+_OPTIONS = ("metrics", "id_column", "caption_columns", "language", "cache_dir")
+
 
 def score(
     predictions: Predictions,
@@ -92,15 +94,8 @@ def _run(arguments: argparse.Namespace) -> None:
     output = arguments.per_item
     if output and output.resolve() in {Path(p).resolve() for p in systems + arguments.references}:
         raise UserError(f"--per-item would overwrite the input {output}. Name another file.")
-    result, *baselines = _score(
-        systems,
-        arguments.references,
-        arguments.metrics,
-        arguments.id_column,
-        arguments.caption_columns,
-        arguments.language,
-        arguments.cache_dir,
-    )
+    options = {name: getattr(arguments, name) for name in _OPTIONS}
+    result, *baselines = _score(systems, arguments.references, **options)
     differences = paired_test(result, baselines[0]) if baselines else {}
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)

@@ -20,6 +20,7 @@ References = File | Sequence[File] | Mapping[Any, Any] | Sequence[Mapping[str, A
 
 _ID_FIELDS = ("image_id", "video_id", "id")
 _LAYOUT = 'Write a list of {"image_id": ..., "caption": ...}.'
+_SETTING = re.compile(r"\bdata\.(id_column|caption_columns|language)\b")
 _NOT_SPACE = re.compile(r"\S")
 
 
@@ -44,11 +45,16 @@ def read_references(
     """Item key -> captions, and another spelling of an id -> the one item that it names."""
     files: Any = [source] if isinstance(source, str | PathLike) else source
     if isinstance(files, Sequence) and files and isinstance(files[0], str | PathLike):
-        items = read_captions([Path(file) for file in files], data)
+        try:
+            items = read_captions([str(file) for file in files], data)
+        except UserError as error:
+            # The reader names the settings of a training run. Here they are options.
+            message = _SETTING.sub(lambda name: "--" + name[1].replace("_", "-"), str(error))
+            raise UserError(message) from None
         owners = Counter(name for item in items for name in {item.key, *item.names})
         aliases = {name: item.key for item in items for name in item.names if owners[name] == 1}
         return {item.key: item.captions for item in items}, aliases
-    captions = defaultdict(list)
+    captions: dict[str, list[str]] = defaultdict(list)
     for key, texts in _entries(source, "references"):
         captions[key] += texts
     return dict(captions), {}

@@ -45,8 +45,6 @@ def align(candidates: Sequence[Sequence[Match]]) -> tuple[list[Match], int]:
             and not matches[0].reference_mask & reference_contested
         )
         paths = _advance(paths, position, matches, certain)
-        paths.sort(key=_cost)
-        del paths[BEAM_SIZE:]
     cost, chain = min(((p[0] + _CHUNK * (p[2] != _CLOSED), p[4]) for p in paths), key=_cost)
     chosen = []
     while chain:
@@ -76,7 +74,10 @@ def _advance(
         for m in matches
     ]
     extended: list[_Path] = []
+    cutoff = _WORD  # a full beam of paths costs no more than this
     for path in paths:
+        if len(extended) > 2 * BEAM_SIZE:
+            cutoff = _prune(extended)[-1][0]
         cost, free, end, used, chain = path
         if position < free:
             extended.append(path)
@@ -84,13 +85,21 @@ def _advance(
         for mask, start, stop, after, gain, match in options:
             if used & mask:
                 continue
-            total = cost - gain if end == start or end == _CLOSED else cost - gain + _CHUNK
-            extended.append((total, after, stop, used | mask, (match, chain)))
+            total = cost - gain if end in (start, _CLOSED) else cost - gain + _CHUNK
+            if total < cutoff:
+                extended.append((total, after, stop, used | mask, (match, chain)))
             # METEOR charges a match's distance to the options after it, not to the match itself.
             cost += abs(position - start)
         if not certain:
             extended.append((cost if end == _CLOSED else cost + _CHUNK, 0, _CLOSED, used, chain))
-    return extended
+    return _prune(extended)
+
+
+def _prune(paths: list[_Path]) -> list[_Path]:
+    """Keeps the beam's cheapest paths, in place. The earlier of two that cost the same leads."""
+    paths.sort(key=_cost)
+    del paths[BEAM_SIZE:]
+    return paths
 
 
 def _gain(match: Match) -> int:

@@ -10,7 +10,8 @@ from snowballstemmer.english_stemmer import EnglishStemmer
 
 from jaxcap.metrics.meteor.alignment import EXACT, PARAPHRASE, STEM, SYNONYM, Match
 from jaxcap.metrics.meteor.lexicon import Lexicon
-from jaxcap.metrics.meteor.paraphrases import Paraphrases, Spans, find_spans, word_hash
+from jaxcap.metrics.meteor.paraphrases import Paraphrases
+from jaxcap.metrics.meteor.phrases import Spans, find_spans, hash_words
 
 Span = tuple[int, int, int]  # start, length, phrase
 Link = tuple[int, int]  # stage, rank in the paraphrase table
@@ -21,6 +22,12 @@ Partners = dict[int, list[tuple[int, int, int, int]]]
 @lru_cache(maxsize=1 << 17)
 def _stem(word: str) -> str:
     return EnglishStemmer().stemWord(word)
+
+
+def _vocabulary(sentences: Sequence[Sequence[str]]) -> dict[str, int]:
+    """Word -> its hash."""
+    words = list(set(chain.from_iterable(sentences)))
+    return dict(zip(words, hash_words(words)[0].tolist(), strict=True))
 
 
 def _word_links(
@@ -47,7 +54,10 @@ def _by_sentence(spans: Spans, sentences: int) -> Iterator[list[Span]]:
 
 
 class Matcher:
-    """The links between the phrases of some predictions and some references."""
+    """The links between the phrases of some predictions and some references.
+
+    `prediction_spans` and `reference_spans` yield each sentence's phrases in turn.
+    """
 
     def __init__(
         self,
@@ -57,9 +67,9 @@ class Matcher:
         paraphrases: Paraphrases,
     ):
         self._links: dict[int, dict[int, list[Link]]] = defaultdict(lambda: defaultdict(list))
-        vocabularies = (set(chain.from_iterable(side)) for side in (predictions, references))
-        for word, other, stage in _word_links(next(vocabularies), next(vocabularies), lexicon):
-            self._links[word_hash(word)][word_hash(other)].append((stage, 0))
+        ours, theirs = _vocabulary(predictions), _vocabulary(references)
+        for word, other, stage in _word_links(ours, theirs, lexicon):
+            self._links[ours[word]][theirs[other]].append((stage, 0))
         predicted = find_spans(predictions)
         phrases, partners, ranks = paraphrases.lookup(np.unique(predicted.phrase))
         words = np.fromiter(chain.from_iterable(self._links.values()), np.uint64)

@@ -1,6 +1,6 @@
 """METEOR's statistics for each item's best reference, and the score that they give."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxcap.errors import UserError
 from jaxcap.metrics.meteor.alignment import EXACT, PARAPHRASE, SYNONYM, Match, align
 from jaxcap.metrics.meteor.lexicon import load_lexicon
 from jaxcap.metrics.meteor.matching import Matcher, Partners, Span, candidates
@@ -17,6 +18,8 @@ from jaxcap.metrics.meteor.paraphrases import load_paraphrases
 # METEOR 1.5's parameters for English, tuned for ranking.
 ALPHA, BETA, GAMMA, DELTA = 0.85, 0.2, 0.6, 0.75
 STAGE_WEIGHTS = (1.0, 0.6, 0.8, 0.6)
+# The search takes time for each way to match a phrase: n * n ways for one word said n times.
+MOST_MATCHES = 50_000
 _BLOCK = 500  # items matched together; bounds the memory
 
 
@@ -60,9 +63,9 @@ class _Sentence:
 
 
 class MeteorReferences:
-    """The references of some items. Sentences are tokens joined by spaces."""
+    """The references of some items, by key. Sentences are tokens joined by spaces."""
 
-    def __init__(self, references: Sequence[Sequence[str]], folder: Path, cache: Path):
+    def __init__(self, references: Mapping[str, Sequence[str]], folder: Path, cache: Path):
         self._lexicon = load_lexicon(folder)
         self._paraphrases = load_paraphrases(folder / "data" / "paraphrase-en.gz", cache)
         self._references = references
@@ -74,24 +77,39 @@ class MeteorReferences:
     def statistics(self, predictions: Sequence[str]) -> NDArray[np.float64]:
         """The statistics [items, 6] of one prediction an item."""
         rows: list[Statistics] = []
+        keys = list(self._references)
         for start in range(0, len(predictions), _BLOCK):
             block = slice(start, start + _BLOCK)
-            rows += self._block(predictions[block], self._references[block])
+            rows += self._block(keys[block], predictions[block])
         return np.array(rows, np.float64)
 
-    def _block(self, texts: Sequence[str], wanted: Sequence[Sequence[str]]) -> Iterator[Statistics]:
+    def _block(self, keys: Sequence[str], texts: Sequence[str]) -> Iterator[Statistics]:
         predictions = [self._sentence(text) for text in texts]
-        items = [[self._sentence(text) for text in dict.fromkeys(item)] for item in wanted]
+        distinct = (dict.fromkeys(self._references[key]) for key in keys)
+        items = [[self._sentence(text) for text in item] for item in distinct]
         matcher = Matcher(
             [prediction.words for prediction in predictions],
             [reference.words for item in items for reference in item],
             self._lexicon,
             self._paraphrases,
         )
-        for prediction, references in zip(predictions, items, strict=True):
+        for key, prediction, references in zip(keys, predictions, items, strict=True):
             spans = list(islice(matcher.reference_spans, len(references)))
             partners = matcher.partners(next(matcher.prediction_spans), spans)
+            _check_size(key, spans, partners)
             yield _best(prediction, references, spans, partners)
+
+
+def _check_size(key: str, spans: list[list[Span]], partners: Partners) -> None:
+    if max(map(len, partners.values()), default=0) * max(map(len, spans)) <= MOST_MATCHES:
+        return
+    ways = max(sum(len(partners.get(span[2], ())) for span in each) for each in spans)
+    if ways > MOST_MATCHES:
+        raise UserError(
+            f"The captions of id {key} repeat too much for METEOR: their words match in {ways:,} "
+            f"ways, and the limit is {MOST_MATCHES:,}. Shorten them, or leave METEOR out with "
+            "--metrics bleu rouge_l cider."
+        )
 
 
 def _best(
@@ -134,7 +152,7 @@ def _ceiling(
     spans: list[Span],
     reach: dict[int, tuple[int, int]],
 ) -> float:
-    """A score that no alignment beats: every word that has a match gets it, in the fewest chunks."""
+    """A score that no alignment beats: each word that can match does, in the fewest chunks."""
     exact = covered = reference_exact = reference_covered = 0
     for start, length, phrase in spans:
         if phrase in reach:
