@@ -1,8 +1,11 @@
 """The one reader of caption files, for training, evaluation and scoring."""
 
+import contextlib
+import gc
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -20,12 +23,26 @@ from jaxcap.errors import UserError, listing
 __all__ = ["Item", "read_captions"]
 
 _DEFAULTS = DataConfig()
+_about = attrgetter("names", "group", "split", "second_split")
 _STANDARD_FILE = re.compile(
     r"sents_(train|val|test)_|captions_(train|val)20\d\d|MSRVTT_JSFUSION_(test)"
     r"|vatex_(?:public_)?(training|validation|test)|(training|testing)_label"
 )
 
 
+@contextlib.contextmanager
+def _no_cycle_collection() -> Iterator[None]:
+    """Rows hold no cycles, and searching them for some takes a third of the time on large files."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_no_cycle_collection()
 def read_captions(paths: Sequence[str | Path], data: DataConfig = _DEFAULTS) -> list[Item]:
     """The items of caption files in any known layout, in order of first appearance.
 
@@ -69,36 +86,37 @@ def _read_file(path: Path, data: DataConfig) -> Iterable[Item]:
 
 
 def _join(rows: Iterable[Item], source: str) -> list[Item]:
-    by_id: dict[tuple[str, float | None, float | None], list[Item]] = defaultdict(list)
+    firsts: dict[object, Item] = {}
+    captions: dict[object, list[str]] = defaultdict(list)
     for row in rows:
-        if max(map(len, row.captions)) > MAX_CAPTION_LENGTH:
-            raise UserError(
-                f"{source}: a caption of {row.key[:100]} is over the limit of "
-                f"{MAX_CAPTION_LENGTH:,} characters. Shorten it, or look for a quote left open."
-            )
-        by_id[str(row.id), row.start, row.end].append(row)
-    return [same[0] if len(same) == 1 else _join_item(same, source) for same in by_id.values()]
+        for caption in row.captions:
+            if len(caption) > MAX_CAPTION_LENGTH:
+                raise UserError(
+                    f"{source}: a caption of {row.key[:100]} is over the limit of "
+                    f"{MAX_CAPTION_LENGTH:,} characters. Shorten it, or look for a quote left open."
+                )
+        key = (row.key, row.start, row.end) if row.is_segment else row.key
+        captions[key] += row.captions
+        if _about(first := firsts.setdefault(key, row)) != _about(row):
+            firsts[key] = _reconcile(first, row, source)
+    return [replace(item, captions=tuple(captions[key])) for key, item in firsts.items()]
 
 
-def _join_item(rows: list[Item], source: str) -> Item:
-    """Joins the rows of one item. A split, group or file given on one of them holds for all."""
-    groups = {row.group for row in rows if row.group}
-    files = {row.names[0] for row in rows if row.names}
-    for role, values in (("groups", groups), ("files", files)):
+def _reconcile(first: Item, row: Item, source: str) -> Item:
+    """Joins what two rows say about one item. A split, group or file on either holds for both."""
+    for role, values in (
+        ("groups", {*filter(None, (first.group, row.group))}),
+        ("files", {*first.names[:1], *row.names[:1]}),
+    ):
         if len(values) > 1:
             raise UserError(
-                f"{source}: the id {rows[0].key} has several {role}: {listing(sorted(values))}. "
+                f"{source}: the id {row.key} has several {role}: {listing(sorted(values))}. "
                 "Give it one, or choose another column with data.id_column."
             )
-    splits = [*dict.fromkeys(s for row in rows for s in (row.split, row.second_split) if s)]
-    return replace(
-        rows[0],
-        captions=tuple([caption for row in rows for caption in row.captions]),
-        names=max((row.names for row in rows), key=len),
-        group=groups.pop() if groups else None,
-        split=splits[0] if splits else None,
-        second_split=splits[1] if len(splits) > 1 else None,
-    )
+    given = (first.split, first.second_split, row.split, row.second_split)
+    split, second_split, *_ = [*dict.fromkeys(filter(None, given)), None, None]
+    names, group = max(first.names, row.names, key=len), first.group or row.group
+    return replace(first, names=names, group=group, split=split, second_split=second_split)
 
 
 def _add_context(items: list[Item], path: Path, among_several: bool) -> list[Item]:

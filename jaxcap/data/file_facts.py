@@ -1,6 +1,7 @@
 """Remembers what was learned by reading files, for as long as they do not change."""
 
 import contextlib
+import os
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -81,7 +82,7 @@ class FileFacts:
 
 
 def _stamp(path: str) -> tuple[int, int, int]:
-    status = Path(path).stat()
+    status = os.stat(path)  # noqa: PTH116  (making a Path takes longer than the call)
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 

@@ -1,5 +1,6 @@
 """A clip or an image with its captions, and the names that splits go by."""
 
+import functools
 import re
 
 import msgspec
@@ -44,6 +45,7 @@ class Item(msgspec.Struct, frozen=True, gc=False):
         return (*self.names, self.key)
 
 
+@functools.lru_cache
 def parse_split(text: str | None) -> Split | None:
     """The split that `text` spells, or None if it is blank. Raises ValueError for other text."""
     name = (text or "").strip().lower()

@@ -85,18 +85,20 @@ def parse_span(start_text: str, end_text: str) -> tuple[float | None, float | No
 
 
 def _item(cells: list[str], columns: Columns) -> Item:
-    def cell(position: int | None) -> str:
-        return "" if position is None else cells[position].strip()
-
-    start, end = None, None
-    if columns.start is not None or columns.end is not None:
-        start, end = parse_span(cell(columns.start), cell(columns.end))
+    id_, caption_columns, file, split, group, start, end = columns
+    span: tuple[float | None, float | None] = (None, None)
+    if start is not None or end is not None:
+        span = parse_span(*("" if i is None else cells[i].strip() for i in (start, end)))
     # Blank cells beside a caption are unused. A row with no caption keeps one, to be reported.
-    captions = tuple(filter(None, [_caption(cells[i]) for i in columns.captions])) or ("",)
-    names = (file,) if (file := cell(columns.file)) else ()
-    split = None if columns.split is None else parse_split(cells[columns.split])
-    group = cell(columns.group) or None
-    return Item(_id(cells[columns.id]), captions, names, split, group, start, end)
+    captions = [text for i in caption_columns if (text := _caption(cells[i]))] or [""]
+    return Item(
+        _id(cells[id_]),
+        tuple(captions),
+        (name,) if file is not None and (name := cells[file].strip()) else (),
+        None if split is None else parse_split(cells[split]),
+        None if group is None else cells[group].strip() or None,
+        *span,
+    )
 
 
 def _msvd_item(cells: list[str], columns: Columns) -> Iterator[Item]:

@@ -76,6 +76,10 @@ def _check_limits(path: Path) -> None:
             columns = {*re.findall(rb' r="([A-Z]{1,3})\d+"[^/>]*>', xml)} or {b"A"}
             letters = max(columns, key=lambda column: (len(column), column))
             width = sum((letter - 64) * 26**i for i, letter in enumerate(reversed(letters)))
+            # Rows are in order, so only a sheet that may be too large needs a second search.
+            last = re.match(rb'(?s).*row r="(\d{1,9})"', xml)
+            if last and width * int(last[1]) <= MAX_CELLS:
+                continue
             rows = re.findall(rb' r="[A-Z]{1,3}(\d{1,9})"[^/>]*>', xml)
             height = max(map(int, rows), default=0)
             if width * height > MAX_CELLS:
