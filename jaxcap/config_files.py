@@ -51,7 +51,7 @@ def config_from_tree(tree: Tree) -> Config:
         raise UserError("streams is empty: a model needs at least one stream of features.")
     if unknown := set(config.data.features) - set(config.streams):
         raise UserError(
-            f"data.features names {listing(unknown)}, but the streams are {listing(config.streams)}."
+            f"data.features names {listing(unknown)}. The streams are {listing(config.streams)}."
         )
     return msgspec.structs.replace(config, model={"name": model["name"], **as_tree(own)})
 

@@ -67,10 +67,12 @@ def toy_features(system, items=len(SCENES), seed=0):  # noqa: B008
     rng, features = np.random.default_rng(seed), {}
     for name, stream in system.config.streams.items():
         shape = items, stream.length, *system.shapes[name]
-        pixels = stream.output == "pixels"
-        values = rng.integers(256, size=shape, dtype=np.uint8) if pixels else rng.normal(size=shape)
+        values = rng.normal(size=shape).astype(np.float32)
+        if stream.output == "pixels":  # blocks of colour, since all noise looks alike to a network
+            blocks = rng.integers(2, size=(items, stream.length, 2, 2, 3), dtype=np.uint8)
+            values = 255 * blocks.repeat(8, axis=2).repeat(8, axis=3)
         mask = np.arange(stream.length) <= np.arange(items)[:, None] % stream.length
-        features[name] = Masked(values if pixels else values.astype(np.float32), mask)
+        features[name] = Masked(values, mask)
     return features
 
 
@@ -80,7 +82,7 @@ def toy_batches(system, captions, stage=None, k=2):
 
 
 def write_pictures(folder):
-    """8 training, 3 validation and 5 test GIFs with captions. Returns the overrides that name them."""
+    """8 training, 3 validation and 5 test GIFs with captions. Returns overrides that name them."""
     from PIL import Image
 
     rng, videos, captions = np.random.default_rng(0), [], []

@@ -95,7 +95,7 @@ def _splits(name: str) -> tuple[Split, ...]:
 def _folder_name(
     run: Run, config: Config, unfinished: int | None, prepared: Prepared, split: str
 ) -> str:
-    """The split's name for the run's own result. Anything else gets a suffix, and replaces nothing."""
+    """The split's name for the run's own result. Any other result gets a suffix."""
     own = as_tree(run.config().decode)
     decode = {k: v for k, v in as_tree(config.decode).items() if v != own[k] and k != "batch_size"}
     data = {

@@ -61,7 +61,7 @@ class Model(Captioner):
         return self.image_gates(self.image(dropout(image, self.rate, key, "image")))
 
     def start(self, memory: Gates, k: int, max_length: int) -> LSTMState:
-        return LSTMState.zeros(len(memory), k, self.decoder.width)
+        return LSTMState.zeros(memory.shape[0], k, self.decoder.width)
 
     def step(self, memory: Gates, state: LSTMState, words: Words, key: Key) -> Stepped:
         gates = self.decoder.project(dropout(words, self.rate, key, "words")) + memory[:, None]

@@ -39,7 +39,7 @@ class Config(Settings, frozen=True):
 
 
 class ObjectModule(nnx.Module):
-    """The gated encoder turns `O` into `O'`; the gated decoder reads it with `V` and gives `H_o`."""
+    """The gated encoder turns `O` into `O'`. The gated decoder reads it with `V`, giving `H_o`."""
 
     def __init__(self, config: Config, inputs: Inputs, init: Init) -> None:
         def stack() -> nnx.List:

@@ -66,7 +66,7 @@ class Config(Settings, frozen=True):
 
 
 def resize(x: Float[Array, "items n"], width: int) -> Float[Array, "items width"]:
-    """`G`: adaptive average pooling. Output `i` is the mean of `floor(i n / w):ceil((i+1) n / w)`."""
+    """`G`: adaptive average pooling. Output `i` averages `floor(i n / w):ceil((i+1) n / w)`."""
     n, i = x.shape[-1], np.arange(width)
     first, last = i * n // width, -(-(i + 1) * n // width)
     window = first[:, None] + np.arange((last - first).max())

@@ -38,9 +38,8 @@ def scheduled_sampling(
         def sample(hidden: Hidden) -> Int[Array, "items k"]:
             return categorical(fold(fold(batch.key, "sample"), t), frozen.logits(hidden))
 
-        tokens = jax.lax.cond(
-            sampled[t], sample, lambda _: batch.targets[..., t], jax.lax.stop_gradient(hidden)
-        )
+        given = jnp.take(batch.targets, t, axis=-1, mode="clip")
+        tokens = jax.lax.cond(sampled[t], sample, lambda _: given, jax.lax.stop_gradient(hidden))
         return model.embed(tokens), hidden
 
     return rollout(model, memory, choose, batch.targets.shape, batch.key)
@@ -53,7 +52,7 @@ def caption_loss(
     smoothing: float = 0.0,
     length_power: float | None = None,
 ) -> Float[Array, ""]:
-    """The mean over tokens; or over captions, of their summed loss over `length ** length_power`."""
+    """The mean over tokens, or the mean of each caption's sum over `length ** length_power`."""
     real = batch.targets != PAD
     if length_power is None:
         weights = real / real.sum()

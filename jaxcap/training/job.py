@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 
 def train(config: Config, name: str = "run") -> tuple[Run, Evaluation | None]:
-    """Extracts, trains or resumes, and scores the test split. `name` starts the default folder's."""
+    """Extracts, trains or resumes, and scores the test split. `name` is for the default folder."""
     config = with_absolute_paths(config)
     cache_compilations(config.cache_dir)
     dataset, sources = check_data(config), feature_sources(config)

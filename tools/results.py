@@ -1,0 +1,160 @@
+"""Trains every run behind docs/results.md, and rewrites that page's tables.
+
+Finished runs are not trained again, so this can be stopped and repeated.
+"""
+
+import argparse
+import logging
+import statistics
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from tabulate import tabulate
+
+from jaxcap.checkpoints import latest_progress
+from jaxcap.config_files import load_config
+from jaxcap.metrics.result import LABELS, Result, paired_test
+from jaxcap.training.job import train
+
+PAGE = Path(__file__).parents[1] / "docs" / "results.md"
+SCORES = ("bleu_4", "meteor", "rouge_l", "cider")
+SEEDS = (0, 1, 2)
+GRU = "flickr8k/global_local_gru"
+SYSTEMS = {
+    "S2VT": "msrvtt900/s2vt",
+    "DFS-CM": "msrvtt900/dfs_cm",
+    "MRNet": "msrvtt900/mrnet",
+    "EOLM-AN": "msrvtt900/eolm_an",
+    "LSTM-GAN": "msrvtt900/lstm_gan",
+    "Global-local GRU": GRU,
+}
+
+
+class Claim(NamedTuple):
+    """That a system beats the variant that `baseline` makes of it."""
+
+    system: str
+    text: str
+    baseline: str
+    score: str = "cider"
+
+
+CLAIMS = (
+    Claim("DFS-CM", "dense max beats sparse", "streams.appearance.pooling=sample", "bleu_4"),
+    Claim("DFS-CM", "max is at least as good as mean", "streams.appearance.pooling=mean", "bleu_4"),
+    Claim("MRNet", "3 references beat none", "model.tagger.references=0"),
+    Claim("MRNet", "3 references beat a plain residual", "model.tagger.shortcut=residual"),
+    Claim("EOLM-AN", "the gates help", "model.gates=false"),
+    Claim("EOLM-AN", "the attention network helps", "model.attention_network=false"),
+    Claim("LSTM-GAN", "the adversary beats as many likelihood steps", "model.adversarial.weight=0"),
+    Claim("Global-local GRU", "both beat global alone", "model.features=global"),
+    Claim("Global-local GRU", "both beat local alone", "model.features=local"),
+    Claim("Global-local GRU", "two directions beat one", "model.bidirectional=false"),
+)
+
+
+class Outcome(NamedTuple):
+    test: Result
+    validation_cider: float
+    stages: dict[str, dict[str, float]]  # the test figures of a tagger or a discriminator
+
+
+Runner = Callable[..., Outcome]  # of a system's name and overrides
+
+
+def runner(msrvtt: Path, flickr: Path) -> Runner:
+    @cache
+    def outcome(system: str, *overrides: str) -> Outcome:
+        name = SYSTEMS[system]
+        captions, media = msrvtt / "videodatainfo.json", msrvtt / "videos"
+        if name == GRU:
+            captions, media = flickr / "Flickr8k.token.txt", flickr / "images"
+        config = load_config(name, [f"data.captions={captions}", f"data.media={media}", *overrides])
+        run, evaluation = train(config, config.model["name"])
+        stages = run.folder / "test" / "stages.json"
+        return Outcome(
+            evaluation.result,
+            latest_progress(run.folder / "checkpoints").best_score,
+            msgspec.json.decode(stages.read_bytes()) if stages.exists() else {},
+        )
+
+    return outcome
+
+
+def table(rows: list[list[str]], *headers: str) -> str:
+    return tabulate(rows, headers, "github", disable_numparse=True)
+
+
+def systems_table(outcome: Runner) -> str:
+    rows, notes = [], []
+    for system, name in SYSTEMS.items():
+        test, validation, stages = outcome(system)
+        intervals = {
+            key: "({:.1f}, {:.1f})".format(*(100 * x for x in pair))
+            for key, pair in test.intervals().items()
+        }
+        cells = [f"{100 * test[key]:.1f} {intervals[key]}" for key in SCORES]
+        rows.append([system, name.partition("/")[0], *cells, f"{100 * validation:.1f}"])
+        for stage, figures in stages.items():
+            shown = ", ".join(f"`{key}` {100 * value:.1f}" for key, value in figures.items())
+            notes.append(f"- {system}'s {stage} on the test split: {shown}.")
+    headers = "System", "Data", *(LABELS[key] for key in SCORES), "Validation CIDEr"
+    return "\n".join([table(rows, *headers), "", *notes])
+
+
+def seeds_text(outcome: Runner) -> str:
+    video = [system for system, name in SYSTEMS.items() if name != GRU]
+    best = max(video, key=lambda system: outcome(system).validation_cider)
+    scores = [100 * outcome(best, f"seed={seed}").test["cider"] for seed in SEEDS]
+    return (
+        f"The best video system on validation is {best}. Its test CIDEr with seeds "
+        f"{', '.join(map(str, SEEDS))} is {', '.join(f'{score:.1f}' for score in scores)}: "
+        f"a mean of **{statistics.mean(scores):.1f}**."
+    )
+
+
+def claims_table(outcome: Runner) -> str:
+    rows = []
+    for claim in CLAIMS:
+        ours, baseline = outcome(claim.system).test, outcome(claim.system, claim.baseline).test
+        test = paired_test(ours, baseline)[claim.score]
+        verdict = "holds" if test.difference > 0 else "reversed"
+        low, high = test.interval
+        rows.append(
+            [
+                f"{claim.system}: {claim.text}",
+                f"`{claim.baseline}`",
+                LABELS[claim.score],
+                f"{100 * test.difference:+.1f} ({100 * low:+.1f}, {100 * high:+.1f})",
+                f"{test.p_value:.3f}",
+                " / ".join(f"{r.captions['distinct_share']:.0%}" for r in (ours, baseline)),
+                verdict if test.p_value < 0.05 else "not shown",
+            ]
+        )
+    return table(rows, "Claim", "Baseline", "Score", "Difference", "p", "Distinct", "Verdict")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--msrvtt900", type=Path, required=True, help="holds videodatainfo.json and videos/")
+    add("--flickr8k", type=Path, required=True, help="holds the text files and images/")
+    arguments = parser.parse_args()
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("jaxcap").setLevel(logging.INFO)
+    outcome = runner(arguments.msrvtt900, arguments.flickr8k)
+    for name, section in {
+        "systems": systems_table,
+        "seeds": seeds_text,
+        "claims": claims_table,
+    }.items():
+        text, mark = section(outcome), f"<!-- {name} -->"
+        before, _, after = PAGE.read_text("utf-8").split(mark)
+        PAGE.write_text(f"{before}{mark}\n\n{text}\n\n{mark}{after}", "utf-8")
+
+
+if __name__ == "__main__":
+    main()
