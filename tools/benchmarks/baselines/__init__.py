@@ -1,0 +1,1 @@
+"""The captioners, their training step and their search, written for speed in PyTorch."""
