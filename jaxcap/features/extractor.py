@@ -58,6 +58,7 @@ class Extractor:
     def key(self) -> str:
         """A digest of all that decides the rows: the settings and the weights' content."""
         extraction = self.extraction
+        facts: dict[str, object]
         if self._raw:
             facts = {"fit": self._fit, "size": extraction.size, "frames": extraction.frames}
         else:

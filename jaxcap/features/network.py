@@ -11,8 +11,8 @@ from jaxtyping import Array, Float16
 
 from jaxcap.vision.backbones.base import Backbone, Pixels
 
-# A CPU is fastest when each core runs its own small batch, which stays in cache. An accelerator runs
-# a full batch in a few milliseconds, so even a single clip loses nothing to the padding.
+# A CPU is fastest when each core runs its own small batch, which stays in cache. An accelerator
+# runs a full batch in a few milliseconds, so a single clip loses little to the padding.
 _CPU_BATCH_PIXELS = 2 * 224**2
 _ACCELERATOR_BATCH_PIXELS = 128 * 224**2
 _LARGEST_BATCH = 256
@@ -41,7 +41,7 @@ class Network:
         self._weights = [jax.device_put(leaves, device) for device in self.devices]
 
         def forward(weights: list[Array], pixels: Pixels) -> Float16[Array, "inputs *output"]:
-            return nnx.merge(graph, tree.unflatten(weights))(pixels).astype(jnp.float16)
+            return nnx.merge(graph, jax.tree.unflatten(tree, weights))(pixels).astype(jnp.float16)
 
         self._forward = jax.jit(forward)
 

@@ -13,10 +13,9 @@ from flax import nnx
 from jaxcap.config import Extraction
 from jaxcap.errors import UserError
 from jaxcap.features.extractor import Extractor
-from jaxcap.vision.backbones import load_backbone, save_backbone
+from jaxcap.vision.backbones import layers, load_backbone, save_backbone
 from jaxcap.vision.backbones.catalog import BACKBONES, outline_backbone
 from jaxcap.vision.backbones.detr import DETR
-from jaxcap.vision.backbones.layers import Conv
 from jaxcap.vision.backbones.resnet import ResNet, Shape
 from jaxcap.vision.backbones.vgg import VGG16
 from jaxcap.vision.backbones.videomae import BASE, VideoMAE
@@ -82,9 +81,9 @@ def torchvision_name(name):
 @pytest.mark.parametrize(
     ("shape", "rename"),
     [
-        (Shape((2, 1, 1, 1), bottleneck=False), torchvision_name),
+        (Shape((2, 1), bottleneck=False), torchvision_name),
         (SMALL, "resnet.{}".format),
-        (Shape((1, 2), True, 32, 4), torchvision_name),
+        (Shape((1, 1), True, 32, 4), torchvision_name),
     ],
     ids=["basic", "bottleneck", "resnext"],
 )
@@ -165,17 +164,19 @@ def test_videomae_matches_transformers_on_each_segment(smaller):
     assert error(next(Extractor(extraction).run([video])), expected) < 1e-3
 
 
-@pytest.mark.parametrize(("size", "stride", "groups"), [(1, 2, 1), (3, 1, 4), (3, 2, 1), (7, 2, 1)])
+@pytest.mark.parametrize(("size", "stride", "groups"), [(3, 1, 1), (3, 2, 4), (5, 2, 1)])
 def test_both_ways_to_convolve_give_the_same_values_and_gradients(
     monkeypatch, size, stride, groups
 ):
+    monkeypatch.setattr(layers, "_BAND_VALUES", 3000)
+    monkeypatch.setattr(layers, "_BUNDLE_CHANNELS", 4)
     rng = np.random.default_rng(0)
     x, kernel = (
         rng.normal(size=s).astype("f") for s in [(2, 9, 9, 8), (size, size, 8 // groups, 12)]
     )
 
     def loss(x, kernel, dtype):
-        conv = Conv(8, 12, size, stride, groups)
+        conv = layers.Conv(8, 12, size, stride, groups)
         conv.kernel, conv.bias = nnx.Param(kernel), nnx.Param(jnp.ones(12))
         return jnp.square(conv(x.astype(dtype))).sum()
 

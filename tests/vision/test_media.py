@@ -94,6 +94,21 @@ def test_frames_segments_and_samples_are_the_same_in_every_container(tmp_path, s
     assert numbers(Clip(path), frames=4) == pytest.approx([5, 15, 25, 35], abs=2)
 
 
+@pytest.mark.parametrize(
+    ("suffix", "codec"),
+    [("mpg", "mpeg2video"), ("wmv", "wmv2"), ("ogv", "libvpx"), ("3gp", "mpeg4")],
+)
+def test_older_formats_decode(tmp_path, suffix, codec):
+    path = write(tmp_path / f"a.{suffix}", counting(40), codec)
+    assert numbers(Clip(path)) == list(range(40))
+    assert numbers(Clip(path, 1.9, 2.2)) == [19, 20, 21]
+
+
+def test_a_heic_file_is_not_taken_for_a_video(tmp_path):
+    path = write(tmp_path / "a.mp4", counting(1), container={"brand": "heic"})
+    assert_refused(path, "HEIC")
+
+
 def test_an_avi_with_reordered_frames_is_sampled_in_order(tmp_path):
     path = write(tmp_path / "a.avi", counting(40), max_b_frames=2)
     assert numbers(Clip(path)) == list(range(40))

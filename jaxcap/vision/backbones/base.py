@@ -13,8 +13,8 @@ from jaxcap.config import Extraction
 Pixels = UInt8[Array | np.ndarray, "inputs *frames size size 3"]
 Tensors = dict[str, np.ndarray]
 
-_IMAGENET_MEAN = np.float32([0.485, 0.456, 0.406])
-_IMAGENET_STD = np.float32([0.229, 0.224, 0.225])
+_IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
+_IMAGENET_STD = np.array([0.229, 0.224, 0.225], np.float32)
 
 
 class Backbone(nnx.Module):

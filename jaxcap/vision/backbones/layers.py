@@ -1,9 +1,11 @@
 """The backbones' layers. Products take operands of the input's type and give float32."""
 
-from functools import partial
+import math
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax import lax
 from jaxtyping import Array, Float, Float32
@@ -11,6 +13,9 @@ from jaxtyping import Array, Float, Float32
 from jaxcap.layers.matmul import matmul
 
 Maps = Float[Array, "n height width channels"]
+
+_BUNDLE_CHANNELS = 32
+_BAND_VALUES = 2**21
 
 
 def placeholder(*shape: int) -> nnx.Param:
@@ -40,30 +45,74 @@ class Conv(nnx.Module):
     def __call__(self, x: Maps) -> Float32[Array, "n rows columns outputs"]:
         kernel = self.kernel[...].astype(x.dtype)
         # XLA's CPU convolution gains nothing from bfloat16 and is slower than its matrix product.
-        if jax.default_backend() == "cpu" and self.groups == 1:
-            y = matmul(_patches(x, self.size, self.stride), kernel.reshape(-1, kernel.shape[-1]))
+        if jax.default_backend() != "cpu":
+            y = self._native(x, kernel).astype(jnp.float32)
+        elif self.groups > 1:
+            y = self._bundled(x, kernel)
         else:
-            y = lax.conv_general_dilated(
-                x,
-                kernel,
-                (self.stride,) * 2,
-                [(self.size // 2,) * 2] * 2,
-                dimension_numbers=("NHWC", "HWIO", "NHWC"),
-                feature_group_count=self.groups,
-                # Without HIGHEST, a GPU would round float32 operands to TensorFloat-32.
-                precision=lax.Precision.HIGHEST if x.dtype == jnp.float32 else None,
-            )
-        return y.astype(jnp.float32) + self.bias[...]
+            y = self._banded(x, kernel.reshape(-1, kernel.shape[-1]))
+        return y + self.bias[...]
+
+    def _native(self, x: Maps, kernel: Array) -> Float[Array, "n rows columns outputs"]:
+        return lax.conv_general_dilated(
+            x,
+            kernel,
+            (self.stride,) * 2,
+            [(self.size // 2,) * 2] * 2,
+            dimension_numbers=("NHWC", "HWIO", "NHWC"),
+            feature_group_count=self.groups,
+            # Without HIGHEST, a GPU would round float32 operands to TensorFloat-32.
+            precision=lax.Precision.HIGHEST if x.dtype == jnp.float32 else None,
+        )
+
+    def _banded(self, x: Maps, matrix: Array) -> Float32[Array, "n rows columns outputs"]:
+        """Takes a large map a band of rows at a time, so that its patches stay in the cache."""
+        (n, height, width, _), halo = x.shape, self.size - 1
+        x = _padded(x, halo // 2)
+
+        def convolve(part: Maps) -> Array:
+            return matmul(_patches(part, self.size, self.stride), matrix)
+
+        fitting = max(1, _BAND_VALUES // (width * len(matrix)))
+        if self.stride > 1 or not halo or height <= fitting:
+            return convolve(x)
+        rows = next(rows for rows in range(fitting, 0, -1) if height % rows == 0)
+        bands = jnp.stack([x[:, top : top + rows + halo] for top in range(0, height, rows)], axis=1)
+        outputs = lax.map(convolve, bands.reshape(-1, 1, *bands.shape[2:]))
+        return outputs.reshape(n, height, width, -1)
+
+    def _bundled(self, x: Maps, kernel: Array) -> Float32[Array, "n rows columns outputs"]:
+        """Joins narrow groups into block-diagonal matrices that fill the CPU's vectors."""
+        x = _padded(x, self.size // 2)
+        n, height, width, _ = x.shape
+        joined = math.gcd(self.groups, max(1, _BUNDLE_CHANNELS // kernel.shape[2]))
+        bundles = self.groups // joined
+        blocks = kernel.reshape(self.size**2, 1, kernel.shape[2], bundles, joined, -1)
+        diagonal = jnp.where(np.eye(joined, dtype=bool)[:, None, None, :, None], blocks, 0)
+        matrices = jnp.moveaxis(diagonal, 3, 0).reshape(bundles, -1, joined * blocks.shape[-1])
+        apart = jnp.moveaxis(x.reshape(n, height, width, bundles, -1), 3, 0)
+        patches = _patches(apart.reshape(bundles * n, height, width, -1), self.size, self.stride)
+        y = matmul(patches.reshape(bundles, -1, patches.shape[-1]), matrices)
+        return jnp.moveaxis(y, 0, 1).reshape(n, *patches.shape[1:3], -1)
 
 
 def max_pool(x: Maps, size: int, stride: int, pad: int = 0) -> Float[Array, "n rows columns c"]:
-    return nnx.max_pool(x, (size, size), (stride, stride), [(pad, pad)] * 2)
+    """Takes maxima of shifted slices, which a CPU does faster than `lax.reduce_window`."""
+    x = _padded(x, pad, -math.inf)
+    for axis in (1, 2):
+        starts = x.shape[axis] - size + 1
+        shifts = [lax.slice_in_dim(x, i, i + starts, stride, axis) for i in range(size)]
+        x = reduce(jnp.maximum, shifts)
+    return x
+
+
+def _padded(x: Array, pad: int, value: float = 0) -> Array:
+    return jnp.pad(x, ((0, 0), (pad, pad), (pad, pad), (0, 0)), constant_values=value)
 
 
 def _windows(x: Array, size: int, stride: int) -> Array:
-    """Each output position's window of `[n, height, width, channels]`, along the last axis."""
-    pad, (_, height, width, _) = size // 2, x.shape
-    x = jnp.pad(x, ((0, 0), (pad, pad), (pad, pad), (0, 0)))
+    """Each whole window of `[n, height, width, channels]`, along the last axis."""
+    height, width = x.shape[1] - size + 1, x.shape[2] - size + 1
     x = jnp.concatenate([x[:, :, j : j + width : stride] for j in range(size)], axis=-1)
     return jnp.concatenate([x[:, i : i + height : stride] for i in range(size)], axis=-1)
 

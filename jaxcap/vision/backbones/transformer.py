@@ -58,8 +58,15 @@ def _attend(
 ) -> Float[Array, "n tokens heads depth"]:
     if jax.default_backend() == "gpu" and q.dtype == jnp.bfloat16:
         return jax.nn.dot_product_attention(q, k, v, implementation="cudnn")
-    scores = matmul(q.transpose(0, 2, 1, 3), k.transpose(0, 2, 3, 1)) * q.shape[-1] ** -0.5
-    return matmul(jax.nn.softmax(scores), v.transpose(0, 2, 1, 3)).transpose(0, 2, 1, 3)
+    # One head at a time, so that its scores stay in the cache.
+    heads = [jnp.moveaxis(x, 2, 0) for x in (q, k, v)]
+    return jnp.moveaxis(jax.lax.map(lambda head: _attend_head(*head), heads), 0, 2)
+
+
+def _attend_head(q: Tokens, k: Memory, v: Memory) -> Tokens:
+    scores = matmul(q, k.mT)
+    weights = jnp.exp((scores - scores.max(-1, keepdims=True)) * q.shape[-1] ** -0.5)
+    return matmul(weights, v) / weights.sum(-1, keepdims=True)
 
 
 class Block(nnx.Module):

@@ -19,7 +19,7 @@ _TUBE = 2  # frames in a token
 
 
 class VideoMAE(Backbone):
-    """The normalised mean of the last layer's tokens: what a fine-tuned model's classifier reads."""
+    """The normalised mean of the last tokens, which a fine-tuned model's classifier reads."""
 
     frames_per_input = 16
 
