@@ -1,6 +1,6 @@
-"""Measures reading 600,000 captions in each layout: python tests/data/measure_reading.py FOLDER
+"""Measures reading 600,000 captions in each layout: python tools/measure_reading.py FOLDER
 
-Writes its files into FOLDER once, then reads each in a process of its own. Not a test.
+Writes its files into FOLDER once, then reads each in a process of its own.
 """
 
 import csv
