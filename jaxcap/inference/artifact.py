@@ -49,9 +49,10 @@ def serialize_search(system: System, weights: Weights) -> bytes:
 @contextmanager
 def _without_source_paths() -> Iterator[None]:
     """JAX would otherwise record the path of every Python file on each operation's stack."""
-    limit = jax.config.jax_traceback_in_locations_limit
-    jax.config.update("jax_traceback_in_locations_limit", 0)
+    setting = "jax_traceback_in_locations_limit"
+    limit = jax.config.values[setting]
+    jax.config.update(setting, 0)
     try:
         yield
     finally:
-        jax.config.update("jax_traceback_in_locations_limit", limit)
+        jax.config.update(setting, limit)
