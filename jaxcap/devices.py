@@ -1,5 +1,7 @@
 """The local devices as one data-parallel mesh, and compilation for them."""
 
+import ctypes
+import platform
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +12,7 @@ from jaxcap.batch import Batch
 from jaxcap.cache import cache_root
 
 GPU_OPTIONS: dict[str, Any] = {}
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from malloc.h
 
 
 def cache_compilations(cache_dir: str | None) -> None:
@@ -17,6 +20,20 @@ def cache_compilations(cache_dir: str | None) -> None:
     if not jax.config.jax_compilation_cache_dir:
         jax.config.update("jax_compilation_cache_dir", str(cache_root(cache_dir) / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def reuse_memory() -> None:
+    """Stops glibc from returning a step's scratch memory to the system after every step.
+
+    Faulting it in again takes a third of a CPU step. This acts on the whole process, so commands
+    call it and the library does not. It must come before JAX's first computation.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        # Only the main thread's heap can hold large blocks, so CPU programs must start from it.
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 class Devices:

@@ -10,9 +10,11 @@ from jaxcap.errors import UserError
 
 
 def _run(arguments: argparse.Namespace) -> None:
+    from jaxcap.devices import reuse_memory
     from jaxcap.inference.evaluation import evaluate
     from jaxcap.run import Run
 
+    reuse_memory()
     # `--run` takes every word that follows it, overrides included.
     folders = [word for word in arguments.run if "=" not in word or Path(word).is_dir()]
     overrides = [word for word in arguments.run if word not in folders] + arguments.overrides

@@ -11,9 +11,10 @@ def _run(arguments: argparse.Namespace) -> None:
     from jaxcap.cache import cache_root
     from jaxcap.config import SPLITS
     from jaxcap.config_files import load_config
-    from jaxcap.devices import cache_compilations
+    from jaxcap.devices import cache_compilations, reuse_memory
     from jaxcap.preparation import check_data, prepare
 
+    reuse_memory()
     config = load_config(arguments.config, arguments.overrides)
     cache_compilations(config.cache_dir)
     prepared = prepare(config, check_data(config), SPLITS)

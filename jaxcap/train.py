@@ -13,11 +13,11 @@ from jaxcap.command import config_parser, run_command
 
 def _run(arguments: argparse.Namespace) -> None:
     from jaxcap.config_files import load_config
-
-    config = load_config(arguments.config, arguments.overrides)
-
+    from jaxcap.devices import reuse_memory
     from jaxcap.training.job import train
 
+    reuse_memory()
+    config = load_config(arguments.config, arguments.overrides)
     run, evaluation = train(config, Path(arguments.config).stem)
     if evaluation:
         print(evaluation.summary(examples=5))

@@ -115,8 +115,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     if args.rounds < 1:
         parser().error("--rounds must be at least 1")
     os.environ.update(ENVIRONMENT | dict(os.environ))
+    from jaxcap.devices import reuse_memory
     from tools.benchmarks import machine
 
+    reuse_memory()  # as the commands do; the baseline shares the process, and so the gain
     machine.tune_torch()
     facts, rows = machine.describe(), []
     for job, model, measure in list(tasks(args)):

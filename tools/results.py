@@ -16,6 +16,7 @@ from tabulate import tabulate
 
 from jaxcap.checkpoints import latest_progress
 from jaxcap.config_files import load_config
+from jaxcap.devices import reuse_memory
 from jaxcap.metrics.result import LABELS, Result, paired_test
 from jaxcap.training.job import train
 
@@ -145,6 +146,7 @@ def main() -> None:
     arguments = parser.parse_args()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("jaxcap").setLevel(logging.INFO)
+    reuse_memory()
     outcome = runner(arguments.msrvtt900, arguments.flickr8k)
     for name, section in {
         "systems": systems_table,

@@ -83,30 +83,48 @@ def _product_backward(saved: tuple[Array, Array], g: Array) -> tuple[Array, Arra
 _product.defvjp(lambda x, w: (_dot(x, w), (x.astype(w.dtype), w)), _product_backward)
 
 
+def _stack_type(dtype: jnp.dtype) -> jnp.dtype:
+    """On a CPU, bfloat16 is stacked as the float16 with the same bits.
+
+    XLA would otherwise convert the whole stack to float32 and back at every step.
+    """
+    disguise = dtype == jnp.bfloat16 and jax.default_backend() == "cpu"
+    return jnp.dtype(jnp.float16) if disguise else dtype
+
+
+def _for_stack(x: Array, dtype: jnp.dtype) -> Array:
+    return x.astype(dtype).view(_stack_type(dtype))
+
+
 @jax.custom_vjp
 def _taped_product(x: Array, w: Array, transposed: Array, slot: Slot) -> Array:
     return _dot(x, w)
 
 
+def _taped_forward(x: Array, w: Array, transposed: Array, slot: Slot) -> tuple[Array, Slot]:
+    return _dot(x, w), (_for_stack(x, w.dtype), transposed)
+
+
 def _taped_backward(saved: tuple[Array, Array], g: Array) -> tuple[Array, None, None, Slot]:
     x, transposed = saved
-    return _dot(g, transposed), None, None, (x, g.astype(x.dtype))
+    return _dot(g, transposed), None, None, (x, _for_stack(g, transposed.dtype))
 
 
-_taped_product.defvjp(
-    lambda x, w, transposed, slot: (_dot(x, w), (x.astype(w.dtype), transposed)), _taped_backward
-)
+_taped_product.defvjp(_taped_forward, _taped_backward)
 
 
 def _open_slots(w: Array, rows: tuple[int, ...]) -> Slot:
     """Slots for all steps, whose cotangents become `w`'s. `rows` starts with the time axis."""
+    (*_, n, m), dtype, groups = w.shape, w.dtype, range(1, w.ndim - 1)
 
     def zeros(w: Array) -> Slot:
-        return jnp.zeros((*rows, w.shape[-2]), w.dtype), jnp.zeros((*rows, w.shape[-1]), w.dtype)
+        return jnp.zeros((*rows, n), _stack_type(dtype)), jnp.zeros((*rows, m), _stack_type(dtype))
 
-    groups = range(1, w.ndim - 1)
+    def backward(saved: None, stacks: Slot) -> tuple[Array]:
+        return (_weight_gradient(stacks[0].view(dtype), stacks[1].view(dtype), groups),)
+
     slots = jax.custom_vjp(zeros)
-    slots.defvjp(lambda w: (zeros(w), None), lambda _, slot: (_weight_gradient(*slot, groups),))
+    slots.defvjp(lambda w: (zeros(w), None), backward)
     return slots(w)
 
 

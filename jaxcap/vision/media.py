@@ -21,16 +21,10 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from jaxcap.clip import Clip
 from jaxcap.vision.frames import MediaError
 
-__all__ = ["MEDIA_SUFFIXES", "MediaError", "decode", "duration", "probe"]
+__all__ = ["MediaError", "decode", "duration", "probe"]
 
 MAX_IMAGE_PIXELS = 150_000_000
 MAX_VIDEO_PIXELS = 40_000_000  # 8K has 35 million
-
-_IMAGE_SUFFIXES = ".avif .bmp .jfif .jpeg .jpg .pgm .png .ppm .tif .tiff .webp"
-_VIDEO_SUFFIXES = (
-    ".3gp .avi .flv .gif .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .ogv .ts .webm .wmv"
-)
-MEDIA_SUFFIXES = frozenset(f"{_IMAGE_SUFFIXES} {_VIDEO_SUFFIXES}".split())
 
 _IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "PPM", "AVIF")
 # FFmpeg gets an open file, no protocol, and only containers that hold their own data, so a

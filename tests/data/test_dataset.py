@@ -12,7 +12,7 @@ import xxhash
 from safetensors.numpy import save_file
 
 from jaxcap.config import SPLITS, DataConfig
-from jaxcap.data import file_facts, matching
+from jaxcap.data import file_facts
 from jaxcap.data.dataset import load_dataset
 from jaxcap.errors import UserError
 
@@ -71,12 +71,6 @@ def test_ids_match_media_as_people_write_them():
     assert [item.id for item in dataset.items] == list(files)
     assert [clip.path for clip in dataset.clips] == [Path.cwd() / "m" / f for f in files.values()]
     assert dataset.clips[0].digest == xxhash.xxh3_128_hexdigest(b"m/007.mp4")
-
-
-def test_every_file_that_can_be_decoded_can_be_matched():
-    from jaxcap.vision.media import MEDIA_SUFFIXES
-
-    assert matching.MEDIA_SUFFIXES == MEDIA_SUFFIXES
 
 
 def messy_data():

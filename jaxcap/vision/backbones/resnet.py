@@ -81,7 +81,7 @@ class ResNet(Backbone):
 
     def __call__(self, pixels: Pixels) -> Float32[Array, "inputs *output"]:
         maps = self.trunk(imagenet_normalized(pixels).astype(self.dtype)).astype(jnp.float32)
-        cells = maps.reshape(len(maps), -1, self.width)
+        cells = maps.reshape(maps.shape[0], -1, self.width)
         return cells if self.grid else cells.mean(axis=1)
 
     def adopt(self, published: Tensors) -> Tensors:

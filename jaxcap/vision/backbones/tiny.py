@@ -36,7 +36,7 @@ class Tiny(Backbone):
         for conv in self.convs:
             x = jax.nn.relu(conv(x.astype(self.dtype)))
         if self.grid:
-            return x.reshape(len(x), -1, _CHANNELS)
-        regions = (len(x), _REGIONS, _REGIONS, _REGION_CHANNELS)
+            return x.reshape(x.shape[0], -1, _CHANNELS)
+        regions = (x.shape[0], _REGIONS, _REGIONS, _REGION_CHANNELS)
         where = _REGION_GAIN * jax.image.resize(x[..., :_REGION_CHANNELS], regions, "linear")
-        return jnp.concatenate([x.max(axis=(1, 2)), where.reshape(len(x), -1)], axis=-1)
+        return jnp.concatenate([x.max(axis=(1, 2)), where.reshape(x.shape[0], -1)], axis=-1)

@@ -40,8 +40,8 @@ class VGG16(Backbone):
                 x = jax.nn.relu(next(convs)(x.astype(self.dtype)))
             x = max_pool(x, 2, stride=2)
         if self.grid:
-            return x.reshape(len(x), _CELLS, -1)
-        x = jnp.moveaxis(x, -1, 1).reshape(len(x), -1)  # fc6 was trained on channels first
+            return x.reshape(x.shape[0], _CELLS, -1)
+        x = jnp.moveaxis(x, -1, 1).reshape(x.shape[0], -1)  # fc6 was trained on channels first
         for layer in (self.fc6, self.fc7):
             x = jax.nn.relu(layer(x.astype(self.dtype)))
         return x
