@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from jaxtyping import Bool, Float, Int, Shaped, UInt32
+from jaxtyping import Bool, Int, Shaped, UInt32
 
 PAD, START, END, UNKNOWN = range(4)
 
@@ -30,4 +30,4 @@ class Batch(NamedTuple):
     key: UInt32[Array, " items"]
     shared_key: UInt32[Array, ""]  # for choices that the whole batch makes together
     epoch: Int[Array, ""]
-    labels: Float[Array, "items labels"] | None = None  # what the stage's `labels` gave
+    labels: Shaped[Array, "items labels"] = None  # in a stage that has them

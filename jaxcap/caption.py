@@ -13,9 +13,11 @@ _OPTIONS = ("--model", "--json", "--output", "--window", "--help", "-h")
 
 
 def _run(arguments: argparse.Namespace) -> int:
+    from jaxcap.devices import reuse_memory
     from jaxcap.inference.captioning import caption_files
     from jaxcap.inference.formats import json_line, text_line
 
+    reuse_memory()
     overrides = [word for word in arguments.paths if _is_override(word)]
     paths = [Path(word) for word in arguments.paths if word not in overrides]
     line = json_line if arguments.json else text_line

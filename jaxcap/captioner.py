@@ -104,7 +104,7 @@ class Captioner(nnx.Module, abc.ABC):
 
     def cast_table(self, dtype: jnp.dtype) -> None:
         """Makes the word table's matrix forms, outside any loop. Look-ups stay in float32."""
-        self.table_kernel = nnx.data(self.table.get_value().astype(dtype))
+        self.table_kernel = nnx.data(jnp.asarray(self.table.get_value(), dtype))
         self.tied_kernel = nnx.data(self.table_kernel.T)
 
     def read(self, features: Features, stream: str) -> Masked:

@@ -63,7 +63,7 @@ def as_tree(settings: Settings) -> Tree:
 
 def flatten(tree: Tree, prefix: str = "") -> Tree:
     """The same values under dotted keys."""
-    flat = {}
+    flat: Tree = {}
     for key, value in tree.items():
         nested = isinstance(value, dict)
         flat |= flatten(value, f"{prefix}{key}.") if nested else {prefix + key: value}
@@ -109,7 +109,7 @@ def _read(path: Path, children: tuple[Path, ...]) -> Tree:
 def _merge(base: Tree, changes: Tree) -> Tree:
     merged = dict(base)
     for key, new in changes.items():
-        old = base.get(key)
+        old: Any = base.get(key)
         if isinstance(old, dict) and new == "":  # a heading with nothing under it
             continue
         both = isinstance(old, dict) and isinstance(new, dict)

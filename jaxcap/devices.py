@@ -17,7 +17,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from malloc.h
 
 def cache_compilations(cache_dir: str | None) -> None:
     """Keeps compiled programs for later runs, unless JAX already has a folder for them."""
-    if not jax.config.jax_compilation_cache_dir:
+    if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_root(cache_dir) / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
@@ -45,7 +45,7 @@ class Devices:
         mesh = jax.make_mesh((self.count,), ("items",), (AxisType.Auto,), devices=devices)
         self.everywhere = NamedSharding(mesh, PartitionSpec())
         self.by_item = NamedSharding(mesh, PartitionSpec("items"))
-        divided = Batch(*[self.by_item] * len(Batch._fields))
+        divided = Batch._make([self.by_item] * len(Batch._fields))
         self.batch = divided._replace(shared_key=self.everywhere, epoch=self.everywhere)
 
     def __str__(self) -> str:

@@ -1,7 +1,6 @@
 """Measures jaxcap beside well-written PyTorch. A ratio is our throughput over the baseline's."""
 
 import argparse
-import json
 import os
 import sys
 import time
@@ -12,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from tabulate import tabulate
+
+from jaxcap.files import write_json
 
 Row = dict[str, Any]
 JOBS = ("train", "train_shared", "search", "extract", "score")
@@ -89,14 +90,6 @@ def _score(args: argparse.Namespace) -> list[Row]:
     return scoring.rows(items=10 if args.tiny else 1000, rounds=args.rounds)
 
 
-def _write(rows: list[Row], path: Path) -> None:
-    """Replaces the file whole, so that a killed run leaves valid JSON."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f"{path.name}.partial")
-    draft.write_text(json.dumps(rows, indent=1) + "\n")
-    draft.replace(path)
-
-
 def _table(rows: list[Row]) -> str:
     columns = [key for key in COLUMNS if any(key in row for row in rows)]
     cells = [[_cell(row.get(key)) for key in columns] for row in rows]
@@ -131,7 +124,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         extras = {"tiny": args.tiny, "overrides": args.set}
         rows += [row | facts | extras for row in found]
         if args.json:
-            _write(rows, args.json)
+            write_json(args.json, rows)
         ratios = ", ".join(_cell(row["ratio"]) or "failed" for row in found)
         print(f"{job} {model}: {ratios} ({time.perf_counter() - start:.0f} s)", file=sys.stderr)
     print(", ".join(f"{key}: {value}" for key, value in facts.items()), _table(rows), sep="\n\n")

@@ -13,6 +13,7 @@ from filelock import FileLock
 from tqdm import tqdm
 
 from jaxcap.errors import UserError
+from jaxcap.files import replacing
 
 # A file this fresh could change again within one tick of its file system's clock.
 SETTLE_NS = 2_000_000_000
@@ -75,10 +76,8 @@ class FileFacts:
         # A cache that cannot be written only costs time.
         with contextlib.suppress(OSError):
             self._file.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(self._file.with_suffix(".lock")):
-                partial = self._file.with_suffix(".partial")
-                partial.write_bytes(msgspec.msgpack.encode(self._load() | fresh))
-                partial.replace(self._file)
+            with FileLock(self._file.with_suffix(".lock")), replacing(self._file) as file:
+                file.write(msgspec.msgpack.encode(self._load() | fresh))
 
 
 def _stamp(path: str) -> tuple[int, int, int]:

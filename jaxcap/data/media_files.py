@@ -1,11 +1,8 @@
 """Matches items to their media files, and checks those."""
 
-import hashlib
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-
-import xxhash
 
 from jaxcap.clip import Clip
 from jaxcap.data.file_facts import FileFacts, Question
@@ -13,6 +10,7 @@ from jaxcap.data.item import Item
 from jaxcap.data.matching import MEDIA_SUFFIXES, NameIndex, list_files
 from jaxcap.data.problems import Kind, Problem
 from jaxcap.errors import UserError, listing
+from jaxcap.files import checksum
 
 log = logging.getLogger(__name__)
 
@@ -66,5 +64,4 @@ class MediaFiles:
 
 
 def _digest(question: Question) -> str:
-    with Path(question[0]).open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+    return checksum(question[0])

@@ -73,7 +73,7 @@ def _draw_into(folder: Path) -> None:
     for split, count in CLIPS_PER_CAPTION.items():
         scenes = list(itertools.product(COLOURS, SHAPES, DIRECTIONS)) * count
         for number, index in enumerate(rng.permutation(len(scenes))):
-            name, scene = f"{split}{number:03}", scenes[index]
+            name, scene = f"{split}{number:03}", scenes[int(index)]
             write_video(folder / "clips" / f"{name}.mp4", draw_clip(*scene, rng))
             videos.append({"video_id": name, "split": split})
             sentences.append({"video_id": name, "caption": "a {} {} moves {}".format(*scene)})

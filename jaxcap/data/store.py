@@ -26,6 +26,7 @@ from jaxtyping import Shaped
 from numpy.typing import DTypeLike
 
 from jaxcap.errors import UserError
+from jaxcap.files import write_json
 
 FORMAT = 1
 _COMMIT_SECONDS = 1.0
@@ -78,7 +79,7 @@ class Store:
         lines: list[str] = []
         written, committed = 0, -math.inf
         with self._writing():
-            self._write_header(shard.with_suffix(".header"))
+            self._write_header()
         try:
             for key, rows in items:
                 if rows.shape[1:] != self.row_shape or rows.dtype != self.dtype or not len(rows):
@@ -115,15 +116,9 @@ class Store:
                 "space or set cache_dir to another folder. The features stored so far are kept."
             ) from error
 
-    def _write_header(self, draft: Path) -> None:
-        path = self.folder / "store.json"
-        if not path.exists():
-            self.folder.mkdir(parents=True, exist_ok=True)
-            header = {"format": FORMAT, **self._layout, "about": self._about}
-            with draft.open("wb") as file:
-                file.write(json.dumps(header, indent=2).encode())
-                _sync(file)
-            draft.replace(path)
+    def _write_header(self) -> None:
+        if not (path := self.folder / "store.json").exists():
+            write_json(path, {"format": FORMAT, **self._layout, "about": self._about})
 
     def _check_header(self) -> None:
         path = self.folder / "store.json"

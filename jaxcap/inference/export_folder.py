@@ -1,17 +1,16 @@
 """The format of an export. Every later jaxcap must open it, so it holds little."""
 
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 import safetensors.numpy
-import xxhash
 
 from jaxcap.config import Config
 from jaxcap.config_files import as_tree
 from jaxcap.errors import UserError
+from jaxcap.files import checksum
 from jaxcap.run import read_versioned
 from jaxcap.weights import Weights
 
@@ -51,11 +50,6 @@ def captioning_settings(config: Config) -> dict[str, Any]:
         "train": {"precision": config.train.precision},
         "decode": as_tree(config.decode),
     }
-
-
-def checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)

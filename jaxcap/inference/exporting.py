@@ -17,7 +17,7 @@ from jaxcap.config import Extraction
 from jaxcap.config_files import as_tree
 from jaxcap.errors import UserError, listing
 from jaxcap.features.extractor import Extractor
-from jaxcap.files import write_json, write_text
+from jaxcap.files import checksum, write_json, write_text
 from jaxcap.inference.artifact import serialize_search
 from jaxcap.inference.card import model_card, published_weights
 from jaxcap.inference.export_folder import (
@@ -28,7 +28,6 @@ from jaxcap.inference.export_folder import (
     Export,
     Record,
     captioning_settings,
-    checksum,
 )
 from jaxcap.inference.trained import Trained, from_run
 from jaxcap.metrics.result import LABELS

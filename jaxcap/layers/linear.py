@@ -1,5 +1,7 @@
 """Layers with no memory of time, and the kinds of weight that they hold."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -46,7 +48,7 @@ class Dense(nnx.Module):
         groups: tuple[int, ...] = (),
     ) -> None:
         self.kernel = Kernel(init((*groups, inputs, outputs), gain * inputs**-0.5))
-        self.bias = None if bias is None else nnx.Param(np.full(outputs, bias, np.float32))
+        self.bias: Any = None if bias is None else nnx.Param(np.full(outputs, bias, np.float32))
 
     @property
     def dtype(self) -> jnp.dtype:

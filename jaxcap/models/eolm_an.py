@@ -128,7 +128,7 @@ class Model(Captioner):
         attended = map(AdditiveAttention.__call__, self.attentions, memory.separate, queries)
         contexts, weights = zip(*attended, strict=True)
         h = jnp.concatenate(contexts, axis=-1)  # H_x
-        if self.widen is not None:
+        if self.widen and memory.joint:
             h += self.widen(self.attentions[-1](memory.joint, queries[-1])[0])  # H_y
         inputs = dropout(jnp.concatenate([h, words], axis=-1), self.config.dropout, key, "inputs")
         state = self.decoder.step(state, self.decoder.project(inputs))

@@ -3,16 +3,17 @@
 from pathlib import Path
 from typing import Any
 
-import xxhash
 from msgspec.structs import replace
 
 from jaxcap.config import SPLITS, Config, Stream
 from jaxcap.config_files import as_tree, flatten
 from jaxcap.data.dataset import Dataset
 from jaxcap.errors import UserError, listing
+from jaxcap.files import checksum
+from jaxcap.inference.trained import Trained
 from jaxcap.layers.precision import resolve_precision
-from jaxcap.preparation import digest, extraction_digest, split_digest
-from jaxcap.weights import Weights
+from jaxcap.preparation import extraction_digest, split_digest
+from jaxcap.run import Run
 
 # `data` and a stream's weights count by their content instead.
 _NOT_PART = ("run_dir", "cache_dir", "train.checkpoint_every", "train.test", "decode.", "data.")
@@ -20,13 +21,9 @@ _BY_CONTENT = (".weights", "text.word_vectors", "train.init_from")
 
 
 def identify(
-    config: Config, dataset: Dataset, sources: dict[str, str], start: Weights | None
+    config: Config, dataset: Dataset, sources: dict[str, str], start: Trained | None
 ) -> dict[str, Any]:
-    identity = {
-        key: value
-        for key, value in flatten(as_tree(config)).items()
-        if not (key.startswith(_NOT_PART) or key.endswith(_BY_CONTENT))
-    }
+    identity = _settings(config)
     for split in SPLITS:
         identity |= {f"{split} {k}": v for k, v in split_digest(dataset, [split]).items()}
     for name, stream in config.streams.items():
@@ -34,18 +31,23 @@ def identify(
         source = extraction_digest(replace(stream, output="pooled")) if trained else sources[name]
         identity[f"{name} extraction"] = source
     if config.text.word_vectors:
-        with Path(config.text.word_vectors).open("rb") as file:
-            hashed = xxhash.xxh3_128()
-            while chunk := file.read(2**20):
-                hashed.update(chunk)
-        identity["word vectors"] = hashed.hexdigest()
+        identity["word vectors"] = checksum(config.text.word_vectors)
     if start:
-        hashes = {name: xxhash.xxh3_64_hexdigest(w.tobytes()) for name, w in start.items()}
-        identity["starting weights"] = digest(hashes)
+        identity["starting weights"] = start.fingerprint()
     return identity
 
 
-def check_same(folder: Path, stored: dict[str, Any], identity: dict[str, Any]) -> None:
+def _settings(config: Config) -> dict[str, Any]:
+    return {
+        key: value
+        for key, value in flatten(as_tree(config)).items()
+        if not (key.startswith(_NOT_PART) or key.endswith(_BY_CONTENT))
+    }
+
+
+def check_same(run: Run, identity: dict[str, Any]) -> None:
+    # A setting that is newer than the run counts as having had its default.
+    stored = _settings(run.config()) | run.record.identity
     changes = [
         f"the {key}" if " " in key else f"{key} (was {stored.get(key)}, now {identity.get(key)})"
         for key in sorted({*stored, *identity})
@@ -53,7 +55,7 @@ def check_same(folder: Path, stored: dict[str, Any], identity: dict[str, Any]) -
     ]
     if changes:
         raise UserError(
-            f"{folder} holds another run. These differ: {listing(changes)}. "
+            f"{run.folder} holds another run. These differ: {listing(changes)}. "
             "Choose another run_dir, or leave it out."
         )
 

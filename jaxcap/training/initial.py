@@ -8,6 +8,7 @@ import numpy as np
 from jaxcap.data.corpus import Part
 from jaxcap.data.word_vectors import read_word_vectors
 from jaxcap.errors import UserError, listing
+from jaxcap.inference.trained import Trained
 from jaxcap.system import System
 from jaxcap.weights import Weights, weights_of
 
@@ -17,7 +18,7 @@ WORD_AXES = {"table": 0, "output/kernel": 1, "output_bias": 0}
 logger = logging.getLogger(__name__)
 
 
-def initial_weights(system: System, train: Part, start: tuple[System, Weights] | None) -> Weights:
+def initial_weights(system: System, train: Part, start: Trained | None) -> Weights:
     """Random weights, the training split's statistics, then any word vectors or earlier model."""
     config, model = system.config, system.build(system.config.seed)
     for name, norm in model.norms.items():
@@ -31,7 +32,7 @@ def initial_weights(system: System, train: Part, start: tuple[System, Weights] |
         vectors = read_word_vectors(Path(config.text.word_vectors), tokens, table.shape[1])
         table[list(vectors)] = list(vectors.values())
         logger.info("Found vectors for %d of %d words", len(vectors), len(table))
-    return weights if start is None else _carry_over(system, weights, *start)
+    return weights if start is None else _carry_over(system, weights, start.system, start.weights)
 
 
 def _carry_over(system: System, weights: Weights, source: System, earlier: Weights) -> Weights:

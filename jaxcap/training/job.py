@@ -21,6 +21,7 @@ from jaxcap.training.identity import check_same, identify, with_absolute_paths, 
 from jaxcap.training.initial import initial_weights
 from jaxcap.training.loop import Trainer
 from jaxcap.training.material import Material, resident_features
+from jaxcap.training.validation import assessment_judge
 from jaxcap.weights import Weights
 
 logger = logging.getLogger(__name__)
@@ -34,13 +35,13 @@ def train(config: Config, name: str = "run") -> tuple[Run, Evaluation | None]:
     if not any(item.split == "train" for item in dataset.items):
         raise UserError("the data has no training items. Add their captions to data.captions.")
     start = load_trained(config.train.init_from) if config.train.init_from else None
-    identity = identify(config, dataset, sources, start and start.weights)
+    identity = identify(config, dataset, sources, start)
     folder = Path(config.run_dir or f"runs/{name}-{digest(identity)[:8]}").expanduser().absolute()
     with claim(folder) as earlier:
         logger.info("Run folder: %s", folder)
         if earlier:
-            check_same(folder, earlier.record.identity, identity)
-        config = with_precisions(config, earlier and earlier.config())
+            check_same(earlier, identity)
+        config = with_precisions(config, earlier.config() if earlier else None)
         splits: list[Split] = ["train", "validation", "test"]
         prepared = prepare(config, dataset, splits if config.train.test else splits[:2])
         # The run keeps its first decoding settings, since `test/` holds their results.
@@ -54,8 +55,7 @@ def train(config: Config, name: str = "run") -> tuple[Run, Evaluation | None]:
             write_json(folder / "skipped.json", [item._asdict() for item in prepared.skipped])
 
         def first_weights() -> Weights:
-            pair = start and (start.system, start.weights)
-            return initial_weights(trainer.system, trainer.train.part, pair)
+            return initial_weights(trainer.system, trainer.train.part, start)
 
         trainer.fit(first_weights)
         weights, _ = run.best_weights()
@@ -99,9 +99,10 @@ def _held_out(part: Part, vocabulary: Vocabulary) -> Material:
 
 def _assess_stages(trainer: Trainer, weights: Weights, test: Part) -> None:
     """Writes the test figures of the parts that write no captions, such as a tagger."""
+    system, held_out = trainer.system, _held_out(test, trainer.system.vocabulary)
     figures = {
-        stage.name: trainer.judge(stage, _held_out(test, trainer.system.vocabulary))(weights)
-        for stage in trainer.system.stages()
+        stage.name: assessment_judge(system, stage, held_out, trainer.devices)(weights)
+        for stage in system.stages()
         if stage.assessment
     }
     for name, scores in figures.items():

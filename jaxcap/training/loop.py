@@ -4,7 +4,7 @@ import itertools
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from tqdm import tqdm
 
 from jaxcap import checkpoints
-from jaxcap.batch import PAD, Batch
+from jaxcap.batch import PAD, Batch, Features
 from jaxcap.checkpoints import CheckpointWriter, Progress
 from jaxcap.data.batches import Batches
 from jaxcap.devices import Devices
@@ -25,7 +25,7 @@ from jaxcap.objectives.stage import Stage
 from jaxcap.system import System
 from jaxcap.training.log import Log
 from jaxcap.training.material import Material
-from jaxcap.training.step import Figures, Step, TrainState
+from jaxcap.training.step import Step, TrainState
 from jaxcap.training.validation import Judge, assessment_judge, caption_judge
 from jaxcap.weights import Weights
 
@@ -47,27 +47,33 @@ class Trainer:
 
     def fit(self, initial_weights: Callable[[], Weights]) -> None:
         """Runs whatever is left of the stages."""
-        stages, saved = self.system.stages(), self.folder / "checkpoints"
-        with CheckpointWriter(saved) as writer:
-            progress = checkpoints.latest_progress(saved) or Progress()
-            if progress.number:
-                logger.info(
-                    "Resuming after step %d of %s", progress.step, stages[progress.stage].name
+        stages, progress = (
+            self.system.stages(),
+            checkpoints.latest_progress(self._saved) or Progress(),
+        )
+        if progress.number:
+            logger.info("Resuming after step %d of %s", progress.step, stages[progress.stage].name)
+        with CheckpointWriter(self._saved) as writer, closing(Log(self.folder, progress)) as log:
+            while not (progress.done and progress.stage == len(stages) - 1):
+                number = progress.chosen if progress.done else progress.number
+                weights = (
+                    checkpoints.load_weights(self._saved, number) if number else initial_weights()
                 )
-            with closing(Log(self.folder, progress)) as log:
-                while not (progress.done and progress.stage == len(stages) - 1):
-                    source = progress.chosen if progress.done else progress.number
-                    weights = (
-                        checkpoints.load_weights(saved, source) if source else initial_weights()
-                    )
-                    if progress.done:
-                        progress = Progress(progress.stage + 1, offset=progress.number)
-                    progress = self._run(stages[progress.stage], progress, weights, writer, log)
-                    writer.wait()
+                if progress.done:
+                    progress = Progress(progress.stage + 1, offset=progress.number)
+                progress = self._run(stages[progress.stage], progress, weights, writer, log)
+                writer.wait()
 
-    def judge(self, stage: Stage, held_out: Material) -> Judge:
-        assert stage.assessment is not None
-        return assessment_judge(self.system, stage, stage.assessment, held_out, self.devices)
+    @property
+    def _saved(self) -> Path:
+        return self.folder / "checkpoints"
+
+    def _judge(self, stage: Stage) -> Judge | None:
+        if self.validation is None:
+            return None
+        if stage.assessment is None:
+            return self._caption_judge
+        return assessment_judge(self.system, stage, self.validation, self.devices)
 
     @cached_property
     def _caption_judge(self) -> Judge:
@@ -79,101 +85,86 @@ class Trainer:
         floor = 0 if stage.labels else math.ceil(train.min_steps * stage.epochs / train.epochs)
         return train.steps or max(batches.steps(stage.epochs), floor)
 
+    def _first_state(self, step: Step, progress: Progress, weights: Weights) -> TrainState:
+        state = step.initial(self.devices.replicate(weights))
+        if not progress.step:
+            return state
+        saved = checkpoints.load_optimizers(self._saved, progress.number, state.optimizers)
+        return state._replace(optimizers=self.devices.replicate(saved))
+
     def _run(
         self, stage: Stage, progress: Progress, weights: Weights, writer: CheckpointWriter, log: Log
     ) -> Progress:
-        train = self.system.config.train
+        train, judge = self.system.config.train, self._judge(stage)
         batches = self.train.batches(self.system, stage, self.devices, progress.stage)
         total = self._length(stage, batches)
         step = Step(self.system.skeleton, stage, total, self.devices)
-        state = step.initial(self.devices.replicate(weights))
-        if progress.step:
-            saved = self.folder / "checkpoints", progress.number, state.optimizers
-            state = state._replace(
-                optimizers=self.devices.replicate(checkpoints.load_optimizers(*saved))
-            )
-        judge = None
-        if self.validation is not None:
-            judge = self.judge(stage, self.validation) if stage.assessment else self._caption_judge
-        shares = range(1, train.validations + 1) if judge else ()
+        state = self._first_state(step, progress, weights)
+        shares = range(1, train.validations + 1)
         validations = {min(_whole_windows(total * i / train.validations), total) for i in shares}
-        every = _whole_windows(train.checkpoint_every)
-        stops = sorted({total, *validations, *range(every, total, every)})
         source = self.train.read(batches, range(progress.step, total))
-        with tqdm(
-            desc=stage.name, initial=progress.step, total=total, unit="step", disable=None
-        ) as bar:
-            for stop in (stop for stop in stops if stop > progress.step):
-                windows = _Windows(step, state, self.train, source)
-                for reached, figures in windows.run(progress.step, stop):
-                    self._check(stage, reached, list(figures.values()))
-                    bar.update(reached - progress.step)
-                    bar.set_postfix(loss=f"{figures['loss']:.3f}", refresh=False)
-                    progress = replace(progress, step=reached)
-                    if reached < stop:
-                        log.write(stage.name, progress, figures)
-                state = windows.state
+        with tqdm(None, stage.name, total, initial=progress.step, unit="step", disable=None) as bar:
+            while not progress.done:
+                count = min(WINDOW, total - progress.step)
+                window = itertools.islice(source, count)
+                state, figures = _run_window(step, state, window, self.train.resident)
+                progress = replace(progress, step=progress.step + count)
+                self._check(stage, progress, figures)
+                bar.set_postfix(loss=f"{figures['loss']:.3f}", refresh=False)
+                bar.update(count)
+                due = progress.step % _whole_windows(train.checkpoint_every) == 0
+                if not (due or progress.step in validations):
+                    log.write(stage.name, progress, figures)
+                    continue
                 # A copy, because the next step overwrites the device's arrays during the save.
                 host = jax.tree.map(np.array, jax.device_get(state))
-                self._check(stage, stop, jax.tree.leaves(host))
-                if judge and stop in validations:
+                self._check(stage, progress, host)
+                if judge and progress.step in validations:
                     scores = judge(state.weights)
-                    progress = self._rank(stage, progress, scores, bar)
+                    progress = _ranked(stage, progress, scores)
                     figures |= {f"validation_{name}": score for name, score in scores.items()}
                 log.write(stage.name, progress, figures)
                 tired = not train.steps and progress.stale >= (train.patience or math.inf)
-                progress = replace(progress, done=stop == total or tired, log_bytes=log.size)
+                progress = replace(
+                    progress, done=progress.step == total or tired, log_bytes=log.size
+                )
                 writer.save(progress, *host)
-                if progress.done:
-                    break
         return progress
 
-    def _rank(
-        self, stage: Stage, progress: Progress, scores: dict[str, float], bar: tqdm
-    ) -> Progress:
-        """A tie goes to the later checkpoint, but does not renew the patience."""
-        metric = stage.assessment.metric if stage.assessment else "cider"
-        score, best = scores[metric], progress.best_score
-        with bar.external_write_mode():
-            logger.info(
-                "%s step %d: validation %s %.1f", stage.name, progress.step, metric, 100 * score
-            )
-        stale = 0 if best is None or score > best else progress.stale + 1
-        if best is None or score >= best:
-            progress = replace(progress, best=progress.number, best_score=score)
-        return replace(progress, stale=stale)
-
-    def _check(self, stage: Stage, step: int, values: list) -> None:
-        if not all(np.isfinite(value).all() for value in values):
+    def _check(self, stage: Stage, progress: Progress, tree: object) -> None:
+        if not all(np.isfinite(value).all() for value in jax.tree.leaves(tree)):
             raise UserError(
-                f"the loss or the weights are not finite by step {step} of {stage.name}. "
+                f"the loss or the weights are not finite by step {progress.step} of {stage.name}. "
                 f"Any checkpoints in {self.folder} are from before that. Lower the learning rate "
                 "or set the optimizer's clip_norm."
             )
 
 
-@dataclass
-class _Windows:
-    step: Step
-    state: TrainState
-    material: Material
-    source: Iterator[Batch]
+def _run_window(
+    step: Step, state: TrainState, batches: Iterable[Batch], resident: Features
+) -> tuple[TrainState, dict[str, float]]:
+    """Queues all the steps, and only then waits for their mean figures."""
+    start, captions, queued = time.perf_counter(), 0, []
+    for batch in batches:
+        state, figures = step(state, batch, resident)
+        captions += int((batch.targets[..., 0] != PAD).sum())
+        queued.append(figures)
+    values = jax.device_get(queued)
+    means = {name: float(np.mean([step[name] for step in values])) for name in values[0]}
+    return state, means | {
+        "captions_per_second": round(captions / (time.perf_counter() - start), 2)
+    }
 
-    def run(self, start: int, stop: int) -> Iterator[tuple[int, dict[str, float]]]:
-        """Each window's last step and mean figures, read a window late to keep the device busy."""
-        edges = [*range(start, stop, WINDOW), stop]
-        queued = itertools.starmap(self._queue, itertools.pairwise(edges))
-        clock = time.perf_counter()
-        for (end, captions, figures), _ in itertools.pairwise(itertools.chain(queued, [None])):
-            values = jax.device_get(figures)
-            means = {name: float(np.mean([v[name] for v in values])) for name in values[0]}
-            then, clock = clock, time.perf_counter()
-            yield end, means | {"captions_per_second": round(captions / (clock - then), 1)}
 
-    def _queue(self, start: int, end: int) -> tuple[int, int, list[Figures]]:
-        captions, window = 0, []
-        for batch in itertools.islice(self.source, end - start):
-            self.state, figures = self.step(self.state, batch, self.material.resident)
-            captions += int((batch.targets[..., 0] != PAD).sum())
-            window.append(figures)
-        return end, captions, window
+def _ranked(stage: Stage, progress: Progress, scores: dict[str, float]) -> Progress:
+    """A tie goes to the later checkpoint, but does not renew the patience."""
+    metric = stage.assessment.metric if stage.assessment else "cider"
+    score, best = scores[metric], progress.best_score
+    with tqdm.external_write_mode():
+        logger.info(
+            "%s step %d: validation %s %.1f", stage.name, progress.step, metric, 100 * score
+        )
+    stale = 0 if best is None or score > best else progress.stale + 1
+    if best is None or score >= best:
+        progress = replace(progress, best=progress.number, best_score=score)
+    return replace(progress, stale=stale)

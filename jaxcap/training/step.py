@@ -85,7 +85,7 @@ class Step:
         self, state: TrainState, batch: Batch, resident: Features
     ) -> tuple[TrainState, Figures]:
         batch = with_features(batch, resident)
-        weights, memories, figures = state.weights, [], {}
+        weights, memories, figures = state.weights, [], Figures()
 
         def losses(trained: Weights, rest: Weights, update: Update) -> Losses:
             return update.objective(self._skeleton(rest | trained), batch)

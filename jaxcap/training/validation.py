@@ -10,7 +10,7 @@ from jaxcap.config import DecodeConfig
 from jaxcap.devices import Devices
 from jaxcap.inference.search import Search
 from jaxcap.metrics.scorer import Scorer
-from jaxcap.objectives.stage import Assessment, Stage
+from jaxcap.objectives.stage import Stage
 from jaxcap.system import System
 from jaxcap.training.material import Material
 from jaxcap.weights import Weights
@@ -31,10 +31,9 @@ def caption_judge(system: System, held_out: Material, devices: Devices) -> Judge
     return judge
 
 
-def assessment_judge(
-    system: System, stage: Stage, assessment: Assessment, held_out: Material, devices: Devices
-) -> Judge:
-    batches = held_out.batches(system, stage, devices, None)
+def assessment_judge(system: System, stage: Stage, held_out: Material, devices: Devices) -> Judge:
+    assessment, batches = stage.assessment, held_out.batches(system, stage, devices, None)
+    assert assessment is not None
 
     def outputs(weights: Weights, batch: Batch) -> dict[str, jax.Array]:
         return assessment.outputs(system.skeleton(weights), batch)

@@ -2,13 +2,13 @@
 
 import gzip
 import logging
-import os
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from filelock import FileLock
 
+from jaxcap.files import replacing
 from jaxcap.metrics.meteor.phrases import Hashes, Indices, hash_lines, locate
 
 _FORMAT = 2  # changes with the file's layout or the hash
@@ -52,15 +52,8 @@ def load_paraphrases(source: Path, cache: Path) -> Paraphrases:
 
 def _save(table: Paraphrases, path: Path) -> None:
     sizes = np.array([len(table.phrases), len(table.partners)], np.int32)
-    partial = path.with_suffix(".partial")
-    try:
-        with partial.open("wb") as file:
-            np.save(file, np.concatenate([part.view(np.int32) for part in (sizes, *table)]))
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as file:
+        np.save(file, np.concatenate([part.view(np.int32) for part in (sizes, *table)]))
 
 
 def _map(path: Path) -> Paraphrases | None:

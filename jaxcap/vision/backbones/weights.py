@@ -12,6 +12,7 @@ from flax import nnx
 from safetensors import SafetensorError, safe_open
 
 from jaxcap.errors import UserError, listing
+from jaxcap.files import checksum
 from jaxcap.vision.backbones.base import Backbone, Tensors
 
 RANDOM = "random"
@@ -49,14 +50,11 @@ def weights_file(weights: str) -> Path:
 
 def weights_digest(backbone: Backbone, weights: str) -> str:
     """A hash of the weights' content, wherever they lie."""
+    if weights != RANDOM:
+        return checksum(weights_file(weights))
     digest = xxhash.xxh3_128()
-    if weights == RANDOM:
-        for tensor in _random_tensors(backbone).values():
-            digest.update(tensor.tobytes())
-    else:
-        with weights_file(weights).open("rb") as file:
-            while chunk := file.read(2**20):
-                digest.update(chunk)
+    for tensor in _random_tensors(backbone).values():
+        digest.update(tensor.tobytes())
     return digest.hexdigest()
 
 
