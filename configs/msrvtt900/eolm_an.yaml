@@ -15,3 +15,6 @@ model:
   decoder_width: 256
   word_width: 256
   dropout: 0.4
+train:
+  validations: 5
+  optimizer: {weight_decay: 0.1}

@@ -6,5 +6,7 @@ model:
   width: 256
   word_width: 256
   dropout: 0.4
-  discriminator: {filters: 100, width: 256, epochs: 3, optimizer: {learning_rate: 1e-3}}
-  adversarial: {epochs: 2, optimizer: {learning_rate: 1e-4}}
+  discriminator: {filters: 100, width: 256, epochs: 2, optimizer: {learning_rate: 1e-3}}
+  adversarial: {epochs: 1, optimizer: {learning_rate: 1e-4}}
+train:
+  validations: 5

@@ -16,3 +16,4 @@ train:
   optimizer: {learning_rate: 3e-3, schedule: cosine, warmup: 0.03, clip_norm: 5}
 decode:
   beam_size: 3
+  length_penalty: 0.7

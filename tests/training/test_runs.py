@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -221,3 +222,16 @@ def test_the_transfer_step_leaves_a_backbone_that_gives_other_features(train_toy
         for weights in ("random", str(tmp_path / "backbone.safetensors"))
     )
     assert 0 < np.abs(tuned - original).max() < 0.5 * np.abs(original).max()
+
+
+def test_the_documented_own_model_trains(train_toy, tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text("utf-8")
+    (tmp_path / "my_project").mkdir()
+    (tmp_path / "my_project" / "plain_lstm.py").write_text(
+        page.split("```python")[1].split("```")[0]
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    more = ["model.name=my_project.plain_lstm", "model.width=16", "train.test=false"]
+    train_toy(NAME, tmp_path / "run", *more)
+    first, second = (line["loss"] for line in read_log(tmp_path / "run"))
+    assert second < first
