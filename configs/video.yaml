@@ -1,4 +1,4 @@
-# For your own clips. The schedule follows the data's size: 10 epochs, and at least 600 steps.
+# For your own clips. The schedule follows the data's size: 12 epochs, and at least 600 steps.
 text:
   min_count: 2
   max_length: 30
@@ -8,17 +8,19 @@ model:
   name: mrnet
   width: 256
   factor_width: 128
-  word_width: 256
+  word_width: 192
   dropout: 0.4
+  feature_scale: 0.3
+  sampling_per_epoch: 0
+  length_power: 1
   tagger:
-    epochs: 100
+    epochs: 25
     optimizer: {learning_rate: 1e-3}
 train:
-  epochs: 10
+  epochs: 12
   min_steps: 600
   batch_size: 64
-  captions_per_item: 5
-  label_smoothing: 0.1
+  captions_per_item: 2
   optimizer: {learning_rate: 2e-3, schedule: cosine, warmup: 0.03, clip_norm: 5}
 decode:
   beam_size: 3

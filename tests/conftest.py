@@ -18,7 +18,9 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def cache_dir(tmp_path_factory):
     """Keeps the tests out of the user's cache. JAXCAP_TEST_CACHE reuses one between test runs."""
-    path = os.environ.get("JAXCAP_TEST_CACHE") or str(tmp_path_factory.mktemp("cache"))
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    path = os.environ.get("JAXCAP_TEST_CACHE") or str(shared / "cache")
     os.environ["JAXCAP_CACHE"] = path
     return Path(path)
 

@@ -24,6 +24,7 @@ PAGE = Path(__file__).parents[1] / "docs" / "results.md"
 SCORES = ("bleu_4", "meteor", "rouge_l", "cider")
 SEEDS = (0, 1, 2)
 GRU = "flickr8k/global_local_gru"
+GRU_ABLATION = ("train.epochs=3", "train.validations=1")  # a shorter schedule, on both sides
 SYSTEMS = {
     "S2VT": "msrvtt900/s2vt",
     "DFS-CM": "msrvtt900/dfs_cm",
@@ -120,7 +121,10 @@ def seeds_text(outcome: Runner) -> str:
 def claims_table(outcome: Runner) -> str:
     rows = []
     for claim in CLAIMS:
-        ours, baseline = outcome(claim.system).test, outcome(claim.system, claim.baseline).test
+        both = GRU_ABLATION if SYSTEMS[claim.system] == GRU else ()
+        ours, baseline = (
+            outcome(claim.system, *both, *more).test for more in ([], [claim.baseline])
+        )
         test = paired_test(ours, baseline)[claim.score]
         verdict = "holds" if test.difference > 0 else "reversed"
         low, high = test.interval

@@ -9,12 +9,13 @@ model:
   width: 256
   backward_width: 128
   word_width: 256
-  dropout: 0.35
+  dropout: 0.4
 train:
-  epochs: 10
+  epochs: 8
   batch_size: 125
   captions_per_item: 5
-  validations: 5
-  optimizer: {learning_rate: 3e-3, weight_decay: 0.05, schedule: cosine, warmup: 0.03, clip_norm: 5}
+  validations: 4
+  optimizer: {learning_rate: 2e-3, schedule: cosine, warmup: 0.03, clip_norm: 5}
 decode:
-  beam_size: 3
+  beam_size: 5
+  length_penalty: 0.6

@@ -13,7 +13,16 @@ from jaxtyping import Array, Float
 
 from jaxcap.batch import PAD, Batch, Features
 from jaxcap.captioner import Captioner, Inputs, Stepped, Words, masked_mean
-from jaxcap.config import Count, Natural, NonNegative, OptimizerConfig, Settings, Share, TrainConfig
+from jaxcap.config import (
+    Count,
+    Natural,
+    NonNegative,
+    OptimizerConfig,
+    Positive,
+    Settings,
+    Share,
+    TrainConfig,
+)
 from jaxcap.errors import UserError, listing
 from jaxcap.layers.linear import Dense, Init
 from jaxcap.layers.noise import Key, dropout
@@ -49,6 +58,7 @@ class Config(Settings, frozen=True):
     factor_width: Count = 512
     word_width: Count = 300
     dropout: Share = 0.5
+    feature_scale: Positive = 1.0  # the standard deviation of `v`'s streams
     sampling_per_epoch: Share = 0.008
     length_power: NonNegative = 0.7
 
@@ -136,7 +146,8 @@ class Model(Captioner):
 
     def pooled(self, features: Features) -> Float[Array, "items width"]:
         """`v`: the mean of each stream, joined."""
-        return jnp.concatenate([masked_mean(self.read(features, s)) for s in self.streams], axis=-1)
+        means = [masked_mean(self.read(features, stream)) for stream in self.streams]
+        return self.config.feature_scale * jnp.concatenate(means, axis=-1)
 
     def encode(self, features: Features, key: Key) -> Memory:
         v = self.pooled(features)
