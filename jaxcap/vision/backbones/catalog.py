@@ -13,6 +13,7 @@ from jaxcap.vision.backbones.resnet import RESNET50, ResNet, Shape
 from jaxcap.vision.backbones.tiny import Tiny
 from jaxcap.vision.backbones.vgg import VGG16
 from jaxcap.vision.backbones.videomae import VideoMAE
+from jaxcap.vision.backbones.vit import DINOV2_BASE, DINOv2, SigLIP
 from jaxcap.vision.backbones.weights import RANDOM, load_weights
 from jaxcap.vision.frames import Fit
 
@@ -41,6 +42,13 @@ BACKBONES = {
     "videomae": Entry(
         VideoMAE, "MCG-NJU/videomae-base-finetuned-kinetics", ("pooled",), sizes=range(224, 225)
     ),
+    "siglip": Entry(
+        SigLIP, "google/siglip-base-patch16-224", fit="squash", sizes=range(16, 1025, 16)
+    ),
+    "dinov2": Entry(DINOv2, "facebook/dinov2-small", sizes=range(14, 1037, 14)),
+    "dinov2_base": Entry(
+        partial(DINOv2, shape=DINOV2_BASE), "facebook/dinov2-base", sizes=range(14, 1037, 14)
+    ),
     "tiny": Entry(Tiny, RANDOM, fit="squash"),
 }
 
@@ -55,7 +63,8 @@ def resolve_extraction(extraction: Extraction) -> Extraction:
         raise UserError(f"{name} has no output {output!r}. Use {' or '.join(entry.outputs)}.")
     if size not in (sizes := entry.sizes):
         allowed = f"{sizes[0]} to {sizes[-1]}" if len(sizes) > 1 else sizes[0]
-        raise UserError(f"{name} cannot take size {size}. Set `size` to {allowed}.")
+        steps = f", in steps of {sizes.step}" * (sizes.step > 1)
+        raise UserError(f"{name} cannot take size {size}. Set `size` to {allowed}{steps}.")
     weights, precision = (
         extraction.weights or entry.weights,
         resolve_precision(extraction.precision),
