@@ -12,6 +12,7 @@ COMMANDS = {
     "caption": "caption videos and images",
     "extract": "fill the feature store",
     "export": "write a self-contained model folder",
+    "report": "write one HTML page with scores, curves and captions",
 }
 
 

@@ -12,14 +12,14 @@ from jaxcap.__main__ import COMMANDS
 
 PACKAGE = Path(jaxcap.__file__).parent
 LEVELS = [
-    {"errors", "config", "cache", "clip", "batch", "files", "command"},
-    {"layers", "devices"},
+    {"errors", "config", "cache", "clip", "batch", "files", "command", "shard"},
+    {"layers", "devices", "cluster"},
     {"captioner", "weights", "decoding", "data", "vision", "metrics"},
     {"objectives", "features"},
     {"models"},
     {"config_files", "system", "checkpoints", "run", "preparation"},
     {"inference"},
-    {"training"},
+    {"training", "reporting"},
     {*COMMANDS, "__init__", "__main__"},
 ]
 LEVEL = {name: index for index, names in enumerate(LEVELS) for name in names}
