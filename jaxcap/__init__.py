@@ -1,5 +1,6 @@
 """Video and image captioning in JAX. Importing this package imports nothing heavy."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,9 +13,11 @@ if TYPE_CHECKING:
 __all__ = ["UserError", "load", "score"]
 
 
-def load(path: str | Path, *overrides: str) -> "Model":
-    """Opens a run folder or an export for captioning. An override is like `decode.beam_size=3`."""
-    from jaxcap.inference.model import Model
-    from jaxcap.inference.trained import load_trained
+def load(path: str | Path | Sequence[str | Path], *overrides: str) -> "Model":
+    """Opens a run folder or an export for captioning, or several as an ensemble.
 
-    return Model(load_trained(path, overrides, check_backbones=True))
+    An override is like `decode.beam_size=3`.
+    """
+    from jaxcap.inference.model import load_model
+
+    return load_model([path] if isinstance(path, str | Path) else path, overrides)

@@ -19,6 +19,12 @@ class Masked(NamedTuple):
 Features = dict[str, Masked]
 
 
+class Unordered(NamedTuple):
+    """A part of a decoder's state that all of an item's beams share. Search leaves it alone."""
+
+    tree: Any
+
+
 class Batch(NamedTuple):
     """K captions for each of some items. Filler captions are all `PAD`."""
 
@@ -31,3 +37,18 @@ class Batch(NamedTuple):
     shared_key: UInt32[Array, ""]  # for choices that the whole batch makes together
     epoch: Int[Array, ""]
     labels: Shaped[Array, "items labels"] = None  # in a stage that has them
+    tables: Any = None  # inside a step, what the stage keeps on the device
+    part_of: "Batch | None" = None  # inside a step that takes its batch in several passes
+
+    @property
+    def whole(self) -> "Batch":
+        """The batch of all passes. A loss divides by its counts, so that the passes add up."""
+        return self.part_of or self
+
+    @property
+    def rows(self) -> Bool[Array, "items k"]:
+        """Which captions are not filler."""
+        return self.targets[..., 0] != PAD
+
+
+DIVIDED = ("items", "targets", "real", "key", "labels")  # by their first axis, as features are

@@ -23,9 +23,10 @@ from jaxcap.errors import UserError, listing
 from jaxcap.layers.linear import Dense, Init, Standardize
 from jaxcap.layers.matmul import matmul, scan
 from jaxcap.layers.noise import Key, fold
+from jaxcap.layers.packing import Packing
 
 Memory = Any  # a tree of [items, ...]
-State = Any  # a tree of [items, k, ...]
+State = Any  # a tree of [items, k, ...], and of any `Unordered` parts
 Words = Float[Array, "items k word_width"]
 Hidden = Float[Array, "items k hidden"]
 WordSequence = Float[Array, "items k time word_width"]
@@ -88,6 +89,12 @@ class Captioner(nnx.Module, abc.ABC):
         inputs = time_major(words), jnp.arange(length)
         return item_major(scan(step, self.start(memory, k, length), inputs)[1])
 
+    def unroll_packed(
+        self, memory: Memory, words: WordSequence, packing: Packing, key: Key
+    ) -> Float[Array, "shards tokens hidden"]:
+        """`unroll` at the real tokens. A model may override this to skip the padding's work."""
+        return packing.pack(self.unroll(memory, words, key))
+
     def embed(self, tokens: Int[Array, "*rows"]) -> Float[Array, "*rows word_width"]:
         return jnp.take(self.table.get_value(), tokens, axis=0, mode="clip")
 
@@ -114,6 +121,14 @@ class Captioner(nnx.Module, abc.ABC):
 
     def save_parts(self, folder: Path) -> None:
         """Writes any trained parts that are of use without the rest of the model."""
+
+
+def next_logits(
+    model: Captioner, memory: Memory, state: State, tokens: Int[Array, "items k"]
+) -> tuple[Float[Array, "items k vocabulary"], State]:
+    """With the first two arguments bound, this is all that decoding sees of a model."""
+    hidden, state, _ = model.step(memory, state, model.embed(tokens), None)
+    return model.logits(hidden), state
 
 
 def rollout(

@@ -9,6 +9,9 @@ Natural = Annotated[int, msgspec.Meta(ge=0)]
 Positive = Annotated[float, msgspec.Meta(gt=0)]
 NonNegative = Annotated[float, msgspec.Meta(ge=0)]
 Share = Annotated[float, msgspec.Meta(ge=0, lt=1)]
+LONGEST_CAPTION = 256  # words
+Length = Annotated[int, msgspec.Meta(ge=1, le=LONGEST_CAPTION)]
+Beams = Annotated[int, msgspec.Meta(ge=1, le=256)]
 Split = Literal["train", "validation", "test"]
 Precision = Literal["auto", "float32", "bfloat16"]
 
@@ -42,7 +45,7 @@ class TextConfig(Settings, frozen=True):
 
     min_count: Count = 1
     vocabulary_size: Count | None = None
-    max_length: Annotated[int, msgspec.Meta(ge=1, le=256)] = 20  # words
+    max_length: Length = 20  # words
     word_vectors: str | None = None  # a GloVe text file
 
 
@@ -63,6 +66,7 @@ class Stream(Extraction, frozen=True):
     length: Count = 20
     block: Count = 1  # rows in a block; a clip with over `length` blocks gets longer ones
     pooling: Literal["sample", "mean", "max", "head"] = "mean"
+    grid_side: Count | None = None  # a grid's cells are first averaged to this many on a side
     difference: bool = False  # motion, as the change from each block to the next
 
     @property
@@ -81,29 +85,71 @@ class OptimizerConfig(Settings, frozen=True):
     warmup: Share = 0.0  # of the stage's steps
 
 
+class SelfCriticalConfig(Settings, frozen=True):
+    """A last stage that raises the CIDEr-D of the model's own samples."""
+
+    epochs: NonNegative = 0.0  # each visits every item once; 0 leaves the stage out
+    batch_size: Count = 32  # items
+    samples: Beams = 5
+    baseline: Literal["mean", "greedy"] = "mean"  # of the other samples, or the greedy caption
+    optimizer: OptimizerConfig = OptimizerConfig(learning_rate=1e-4, clip_norm=1.0)
+
+    def __post_init__(self) -> None:
+        if self.baseline == "mean" and self.samples < 2:
+            raise ValueError("the mean baseline needs 2 samples or more")
+
+
 class TrainConfig(Settings, frozen=True):
-    epochs: Count = 10
+    epochs: Natural = 10  # 0 goes from `init_from` straight to self-critical training
     min_steps: Natural = 0  # small data sets get more epochs, up to this many steps
     steps: Count | None = None  # the length of each stage, with no early stopping
     batch_size: Count = 64  # captions
     captions_per_item: Count = 1  # K: the captions that share one encoding of an item
+    accumulate: Count = 1  # passes that a batch is divided into, to save memory
     optimizer: OptimizerConfig = OptimizerConfig()
     label_smoothing: Share = 0.0
+    averaging: Share = 0.0  # the share of a stage's steps that the weights are averaged over
+    self_critical: SelfCriticalConfig = SelfCriticalConfig()
     precision: Precision = "auto"
     include_validation: bool = False  # trains on it too, and keeps the last checkpoint
     validations: Count = 10  # in each stage, evenly spaced
-    validation_beam_size: Annotated[int, msgspec.Meta(ge=1, le=256)] = 3
+    validation_beam_size: Beams = 3
     patience: Count | None = None  # validations without a new best that end a stage
     checkpoint_every: Count = 1000  # steps
     init_from: str | None = None  # a run or an export
     test: bool = True
 
+    def __post_init__(self) -> None:
+        if not (self.epochs or (self.init_from and self.self_critical.epochs)):
+            raise ValueError("epochs can be 0 only with init_from and self_critical.epochs")
+
 
 class DecodeConfig(Settings, frozen=True):
-    beam_size: Annotated[int, msgspec.Meta(ge=1, le=256)] = 5
+    method: Literal["beam", "sample"] = "beam"
+    beam_size: Beams = 5  # beams, or samples
     length_penalty: NonNegative = 0.0  # a score is the log-probability over length ** this
-    max_length: Annotated[int, msgspec.Meta(ge=1, le=256)] | None = None  # None: text.max_length
+    min_length: Length = 1
+    max_length: Length | None = None  # None: text.max_length
+    no_repeat_ngram: Annotated[int, msgspec.Meta(ge=0, le=16)] = 0  # words; 0 allows repeats
+    n_best: Beams = 1  # candidates in the output
+    consensus: bool = False  # ranks the candidates by their agreement
+    groups: Beams = 1  # of diverse beams
+    diversity: NonNegative = 0.5
+    temperature: Positive = 1.0
+    top_k: Count | None = None
+    top_p: Annotated[float, msgspec.Meta(gt=0, le=1)] = 1.0
+    seed: Annotated[int, msgspec.Meta(ge=0, lt=2**32)] = 0
     batch_size: Count = 64  # items
+
+    def __post_init__(self) -> None:
+        if self.n_best > self.beam_size:
+            raise ValueError("n_best cannot be more than beam_size")
+        if self.method == "sample" and self.groups > 1:
+            raise ValueError("groups needs method=beam")
+        if self.beam_size % self.groups:
+            raise ValueError("beam_size must be a multiple of groups")
+        if self.method == "beam" and (self.temperature, self.top_k, self.top_p) != (1, None, 1):
+            raise ValueError("temperature, top_k and top_p need method=sample")
 
 
 class Config(Settings, frozen=True):
@@ -118,3 +164,7 @@ class Config(Settings, frozen=True):
     text: TextConfig = TextConfig()
     train: TrainConfig = TrainConfig()
     decode: DecodeConfig = DecodeConfig()
+
+    def __post_init__(self) -> None:
+        if self.decode.min_length > (self.decode.max_length or self.text.max_length):
+            raise ValueError("decode.min_length is more than the longest caption allowed")

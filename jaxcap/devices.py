@@ -1,17 +1,23 @@
-"""The local devices as one data-parallel mesh, and compilation for them."""
+"""Devices as one data-parallel mesh, and compilation for them."""
 
 import ctypes
+import os
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import jax
-from jax.sharding import AxisType, NamedSharding, PartitionSpec
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxcap.batch import Batch
 from jaxcap.cache import cache_root
+from jaxcap.errors import UserError
 
 GPU_OPTIONS: dict[str, Any] = {}
+GPU_FILES = Path("/dev")
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from malloc.h
 
 
@@ -36,15 +42,40 @@ def reuse_memory() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
+def refuse_idle_gpu() -> None:
+    """Stops a job that has an NVIDIA GPU and would run on the CPU without having asked to."""
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles")
+    present = any(os.access(path, os.R_OK | os.W_OK) for path in GPU_FILES.glob("nvidia[0-9]*"))
+    chosen = os.environ.get("JAX_PLATFORMS")
+    if present and not (hidden or chosen) and jax.default_backend() == "cpu":
+        raise UserError(
+            "this machine has an NVIDIA GPU that JAX cannot use. Install jaxcap's `cuda` extra "
+            "(`cuda12` for older drivers), or set JAX_PLATFORMS=cpu to run on the CPU."
+        )
+
+
+@contextmanager
+def memory_cure(cure: str) -> Iterator[None]:
+    """Turns running out of device memory into an error that ends with `cure`."""
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if "RESOURCE_EXHAUSTED" not in str(error) and "Out of memory" not in str(error):
+            raise
+        reason = str(error).splitlines()[0]
+        raise UserError(f"the device ran out of memory ({reason}). {cure}") from error
+
+
 class Devices:
     """Weights are replicated, and a batch is divided by its items."""
 
-    def __init__(self) -> None:
-        devices = jax.local_devices()
-        self.count, self.first = len(devices), devices[0]
-        mesh = jax.make_mesh((self.count,), ("items",), (AxisType.Auto,), devices=devices)
+    def __init__(self, *, all_processes: bool = False) -> None:
+        devices = jax.devices() if all_processes else jax.local_devices()
+        self.count, self.first = len(devices), jax.local_devices()[0]
+        mesh = Mesh(np.array(sorted(devices, key=lambda d: d.process_index)), ("items",))
         self.everywhere = NamedSharding(mesh, PartitionSpec())
         self.by_item = NamedSharding(mesh, PartitionSpec("items"))
+        self.local = self.everywhere.is_fully_addressable
         divided = Batch._make([self.by_item] * len(Batch._fields))
         self.batch = divided._replace(shared_key=self.everywhere, epoch=self.everywhere)
 
@@ -52,10 +83,20 @@ class Devices:
         return f"{self.count} x {self.first.device_kind}"
 
     def replicate(self, tree: Any) -> Any:
-        return jax.device_put(tree, self.everywhere)
+        if self.local:
+            return jax.device_put(tree, self.everywhere)
+        return jax.make_array_from_process_local_data(self.everywhere, tree)
+
+    def assemble(self, share: Batch) -> Batch:
+        """The whole batch, from each process's share."""
+        if self.local:
+            return share
+        return jax.tree.map(jax.make_array_from_process_local_data, self.batch, share)
 
     def room_for_features(self) -> int:
         """The bytes of features that may stay on each device for a whole run."""
+        if not self.local:
+            return 0  # every process would have to read them all
         limit = (self.first.memory_stats() or {}).get("bytes_limit")
         return limit // 4 if limit else 2**29
 

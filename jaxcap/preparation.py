@@ -19,6 +19,9 @@ from jaxcap.data.streams import Rows, StreamTable
 from jaxcap.errors import UserError
 from jaxcap.features.extractor import Extractor
 from jaxcap.features.stored import StoredFeatures, extract
+from jaxcap.shard import WHOLE, Shard
+from jaxcap.vision.backbones import resolve_extraction
+from jaxcap.vision.backbones.weights import RANDOM, weights_file
 
 OUTSIDE = "outside"
 UNDECODABLE = Kind("media that gives no features", "Repair or remove the file")
@@ -40,6 +43,17 @@ def feature_sources(config: Config) -> dict[str, str]:
         name: OUTSIDE if name in config.data.features else extraction_digest(stream)
         for name, stream in config.streams.items()
     }
+
+
+def download(config: Config) -> str:
+    """Fetches every backbone's weights into the cache, and says where they are."""
+    extracted = (s for name, s in config.streams.items() if name not in config.data.features)
+    names = {
+        str(resolve_extraction(replace(s.extraction, precision="float32")).weights)
+        for s in extracted
+    }
+    lines = [f"{name}: {weights_file(name)}" for name in sorted(names - {RANDOM})]
+    return "\n".join([*lines, "This config now needs no network."])
 
 
 def check_data(config: Config, splits: Collection[Split] = SPLITS) -> Dataset:
@@ -93,9 +107,11 @@ class Prepared:
         return Part([self.dataset.items[i] for i in chosen], streams)
 
 
-def prepare(config: Config, dataset: Dataset, splits: Collection[Split]) -> Prepared:
-    """Extracts the features of these splits that the store lacks."""
-    wanted = [i for i, item in enumerate(dataset.items) if item.split in splits]
+def prepare(
+    config: Config, dataset: Dataset, splits: Collection[Split], shard: Shard = WHOLE
+) -> Prepared:
+    """Extracts the features that the store lacks, for a shard of these splits' items."""
+    wanted = shard.of([i for i, item in enumerate(dataset.items) if item.split in splits])
     failures: dict[int, str] = {}
 
     @cache

@@ -78,7 +78,7 @@ class Run:
 
         saved = self.folder / "checkpoints"
         progress, stages = checkpoints.latest_progress(saved), self.system().stages()
-        if progress is None or (stages[progress.stage].labels and progress.stage == 0):
+        if progress is None or (stages[progress.stage].assessment and progress.stage == 0):
             raise UserError(f"{self.folder} has no captioner's checkpoint yet: train it further.")
         finished = progress.done and progress.stage == len(stages) - 1
         return checkpoints.load_weights(

@@ -13,6 +13,7 @@ from jaxcap.data.vocabulary import Vocabulary
 from jaxcap.layers.linear import Init
 from jaxcap.layers.precision import resolve_precision
 from jaxcap.objectives.likelihood import likelihood
+from jaxcap.objectives.self_critical import self_critical_stage
 from jaxcap.objectives.stage import Stage, captioning_stage
 from jaxcap.weights import Skeleton
 
@@ -38,9 +39,15 @@ class System:
     def stages(self) -> list[Stage]:
         (module, own), train = self._model(), self.config.train
         if hasattr(module, "stages"):
-            return module.stages(own, train)
-        loss = partial(likelihood, smoothing=train.label_smoothing)
-        return [captioning_stage("captioner", loss, train)]
+            stages = module.stages(own, train)
+        else:
+            loss = partial(likelihood, smoothing=train.label_smoothing)
+            stages = [captioning_stage("captioner", loss, train)]
+        if not train.self_critical.epochs:
+            return stages
+        captioner = next(stage for stage in stages if stage.assessment is None)
+        last = self_critical_stage(self.config, captioner.updates[0].trains)
+        return [*stages, last] if train.epochs else [last]
 
     def _model(self) -> tuple[Any, Any]:
         settings = dict(self.config.model)

@@ -27,8 +27,9 @@ def sentences(colour, shape):
 
 @cache
 def config_of(model):
-    """The last shipped config that trains this model."""
-    return [name for name in CONFIGS if load_config(name).model["name"] == model][-1]
+    """The last shipped config that trains this model, with no self-critical stage."""
+    plain = (name for name in reversed(CONFIGS) if not load_config(name).train.self_critical.epochs)
+    return next(name for name in plain if load_config(name).model["name"] == model)
 
 
 def shrunk(name, width=16):
@@ -43,10 +44,11 @@ def shrunk(name, width=16):
         length = min(settings.length, 3)
         overrides.append(
             f"streams.{stream}={{backbone: tiny, weights: random, size: 16, frames: 4, block: 1, "
-            f"length: {length}, output: {output}, precision: float32}}"
+            f"length: {length}, grid_side: null, output: {output}, precision: float32}}"
         )
     return [
         *overrides,
+        *(f"{key}=1" for key in ("model.layers", "model.encoder_layers") if keys.get(key)),
         *("text.min_count=1", "text.max_length=6", "data.standard_split=null"),
         *("train.precision=float32", "train.batch_size=8", "train.validations=1"),
     ]
@@ -78,7 +80,13 @@ def toy_features(system, items=len(SCENES), seed=0):  # noqa: B008
 
 def toy_batches(system, captions, stage=None, k=2):
     labels = stage and stage.labels and stage.labels(system.build(None), captions.by_item())
-    return Batches(captions, Layout(2 * len(SCENES), k, system.config.text.max_length), labels)
+    return Batches(
+        captions,
+        Layout(
+            2 * len(SCENES), k, system.config.text.max_length, by_item=bool(stage and stage.by_item)
+        ),
+        labels,
+    )
 
 
 def write_pictures(folder):

@@ -15,7 +15,8 @@ from tabulate import tabulate
 from jaxcap.files import write_json
 
 Row = dict[str, Any]
-JOBS = ("train", "train_shared", "search", "extract", "score")
+JOBS = ("train", "train_shared", "search", "self_critical", "extract", "score")
+SELF_CRITICAL_MODELS = ("lstm_gan", "transformer")  # an attention LSTM, and the transformer
 COLUMNS = (
     *("job", "model", "ratio", "shared_ratio", "rate", "spread", "precision"),
     *("baseline_rate", "baseline_spread", "baseline_variant"),
@@ -65,7 +66,8 @@ def tasks(args: argparse.Namespace) -> Iterator[tuple[str, str, Callable[[], lis
             for name in backbones:
                 yield job, name, partial(_extract, name, args, seconds)
         else:
-            for name in (name for name in args.models or SETUPS if name in SETUPS):
+            usual_models = SELF_CRITICAL_MODELS if job == "self_critical" else SETUPS
+            for name in (name for name in args.models or usual_models if name in SETUPS):
                 yield job, name, lambda job=job, name=name: [captioning.row(job, name, options)]
 
 

@@ -9,8 +9,9 @@ import grain
 import numpy as np
 from jaxtyping import Int, Shaped
 
-from jaxcap.batch import PAD, Batch
+from jaxcap.batch import DIVIDED, PAD, Batch
 from jaxcap.data.corpus import Captions, Part
+from jaxcap.shard import WHOLE, Shard
 
 SURVEYED_STEPS = 64  # the batches whose sizes choose the padded shapes
 
@@ -20,15 +21,17 @@ class Layout:
     batch_size: int  # captions
     k: int
     max_length: int
-    shards: int = 1
+    shards: int = 1  # devices, times the passes over a batch
     seed: tuple[int, ...] = (0,)
     one_pass: bool = False  # filler follows the first epoch, instead of the second
+    by_item: bool = False  # an item has one row in an epoch, with only its first word
+    paired: bool = False  # each shard has an even number of rows
 
 
 class Batches:
     """Each epoch cuts every item's shuffled captions into rows of K, and shuffles the rows.
 
-    Batches run on from one epoch into the next. With `labels`, an item has one row in an epoch.
+    Batches run on from one epoch into the next.
     """
 
     def __init__(
@@ -39,11 +42,12 @@ class Batches:
     ) -> None:
         self.captions, self.layout, self.labels = captions, layout, labels
         most = min(layout.k, layout.batch_size, math.ceil(np.median(captions.counts)))
-        self.k = most if labels is None else 1
-        self._used = captions.counts if labels is None else np.ones_like(captions.counts)
+        self.k = 1 if layout.by_item else most
+        self._used = np.ones_like(captions.counts) if layout.by_item else captions.counts
         self._epoch_rows = int((-(-self._used // self.k)).sum())
         self._rows = min(layout.batch_size // self.k, self._epoch_rows)
-        self._padded_rows = -(-self._rows // layout.shards) * layout.shards
+        multiple = layout.shards * (1 + layout.paired)
+        self._padded_rows = -(-self._rows // multiple) * multiple
         self._epoch = lru_cache(maxsize=2)(self._plan_epoch)
         self._lengths, self._capacity = self._survey()
 
@@ -69,11 +73,13 @@ class Batches:
             {}, items, targets, order.astype(np.int32), keys[1:], keys[0, ...], epoch, labels
         )
 
-    def read(self, steps: range, part: Part | None) -> Iterator[Batch]:
-        """These steps' batches, with `part`'s features, made ahead in the background."""
+    def read(self, steps: range, part: Part | None, share: Shard = WHOLE) -> Iterator[Batch]:
+        """A process's share of these steps' batches, with `part`'s features, made ahead."""
 
         def load(step: int) -> Batch:
             batch = self[step]
+            divided = {name: getattr(batch, name) for name in DIVIDED}
+            batch = batch._replace(**{k: share.of(x) for k, x in divided.items() if x is not None})
             return batch if part is None else batch._replace(features=part.features(batch.items))
 
         # Threads only pay when they have features to read; indices alone are quicker without.
@@ -104,8 +110,7 @@ class Batches:
         for epoch in {0} if self.layout.one_pass else {int(epochs[0]), int(epochs[-1])}:
             chosen = np.flatnonzero(epochs == epoch)
             items[chosen], captions[chosen] = (x[rows[chosen]] for x in self._epoch(epoch))
-        # A stage with labels needs only to know which rows are real.
-        max_length = self.layout.max_length if self.labels is None else 1
+        max_length = 1 if self.layout.by_item else self.layout.max_length
         return items, self.captions.targets(captions, max_length)
 
     def _survey(self) -> tuple[tuple[int, ...], int]:
@@ -114,7 +119,7 @@ class Batches:
         lengths, counts = np.array(needs).T
         longest = int(min(self.captions.lengths.max(), self.layout.max_length)) + 1
         usual = int(np.quantile(lengths, 0.6))
-        saves = self.labels is None and not self.layout.one_pass and usual < 0.85 * longest
+        saves = not (self.layout.by_item or self.layout.one_pass) and usual < 0.85 * longest
         return (usual, longest) if saves else (longest,), math.ceil(counts.max() * 1.04 / 16) * 16
 
 

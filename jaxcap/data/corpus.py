@@ -1,13 +1,14 @@
 """A split's items with their features, and its captions as tokens."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain, pairwise
+from itertools import chain, count, pairwise
 
 import numpy as np
 from jaxtyping import Int
 
-from jaxcap.batch import END, PAD, Features
+from jaxcap.batch import END, PAD, UNKNOWN, Features
 from jaxcap.data.captions import Item
 from jaxcap.data.streams import StreamTable
 from jaxcap.data.vocabulary import Vocabulary
@@ -40,7 +41,13 @@ class Captions:
         self.counts = np.array([len(item) for item in items])
         self.lengths = np.array([len(caption) for caption in captions])
         self.starts = np.concatenate([[0], self.lengths.cumsum()])
-        self.tokens = np.array([*vocabulary.encode(chain.from_iterable(captions)), PAD], np.int32)
+        # Each word outside the vocabulary gets a number of its own, past the vocabulary's.
+        numbers = defaultdict(count(len(vocabulary.words)).__next__, vocabulary.tokens)
+        self.spelled = np.fromiter(
+            map(numbers.__getitem__, chain.from_iterable(captions)), np.int32
+        )
+        known = np.where(self.spelled < len(vocabulary.words), self.spelled, UNKNOWN)
+        self.tokens = np.append(known, PAD).astype(np.int32)
 
     def by_item(self) -> list[Int[np.ndarray, " _"]]:
         edges = self.starts[np.concatenate([[0], self.counts.cumsum()])]

@@ -1,13 +1,16 @@
 """Reduces a clip's stored rows to the fixed number of tokens that a model reads."""
 
+import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Protocol
 
 import numpy as np
-from jaxtyping import Int, Shaped
+from jaxtyping import Float, Int, Shaped
 
 from jaxcap.batch import Masked
 from jaxcap.config import Stream
+from jaxcap.errors import UserError
 
 
 class Rows(Protocol):
@@ -24,6 +27,8 @@ def reduce_rows(
     The last block may be short. With too many blocks, `length` even ones cover the whole clip.
     """
     if stream.output != "pixels":
+        if stream.grid_side and rows.ndim == 3:
+            rows = _cell_means(rows.shape[1], stream.grid_side) @ rows.astype(np.float32)
         rows = rows.reshape(-1, rows.shape[-1])  # each cell of a grid is a row
     starts = np.arange(0, len(rows), stream.block)
     if stream.pooling == "head":
@@ -40,6 +45,18 @@ def reduce_rows(
     if stream.difference:
         tokens = np.diff(tokens.astype(np.float32), axis=0, append=tokens[-1:])
     return tokens
+
+
+@cache
+def _cell_means(cells: int, side: int) -> Float[np.ndarray, "side*side cells"]:
+    """Averages a square grid down to `side` cells on a side, by the areas that overlap."""
+    old = math.isqrt(cells)
+    if old**2 != cells or side > old:
+        raise UserError(
+            f"grid_side cannot be {side} for {cells} cells. Lower it, or set it to null."
+        )
+    line = np.eye(old, dtype=np.float32).repeat(side, axis=0).reshape(side, old, old).mean(1)
+    return np.kron(line, line)
 
 
 def stack_clips(clips: Sequence[Shaped[np.ndarray, "rows ..."]], stream: Stream) -> Masked:

@@ -1,24 +1,15 @@
 """Batched beam search in one `while_loop`."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxcap.batch import END, PAD, START, UNKNOWN
-
-State = Any  # a tree of [items, beams, ...]
-# Logits need not be normalised: log-probabilities will do, and so will a model's raw output.
-Step = Callable[[State, Int[Array, "items beams"]], tuple[Float[Array, "items beams words"], State]]
-
-
-class Hypotheses(NamedTuple):
-    """Captions, best first. A score of minus infinity marks an empty place."""
-
-    tokens: Int[Array, "items beams time"]  # words, `END`, then `PAD`
-    scores: Float[Array, "items beams"]
+from jaxcap.batch import END, PAD, START
+from jaxcap.config import DecodeConfig
+from jaxcap.decoding.rules import Hypotheses, State, Step, reorder, words_only
 
 
 class _Loop(NamedTuple):
@@ -26,71 +17,85 @@ class _Loop(NamedTuple):
     state: State
     last: Int[Array, "items beams"]
     live: Hypotheses  # scored by log-probability
-    finished: Hypotheses  # scored with the length penalty
+    finished: Hypotheses  # scored with the length penalty, best first in each group
 
 
-def beam_search(
-    step: Step, state: State, *, max_length: int, length_penalty: float = 0.0
-) -> Hypotheses:
-    """Searches captions of 1 to `max_length` words, with as many beams as `state` has.
+def beam_search(step: Step, state: State, items: int, decode: DecodeConfig) -> Hypotheses:
+    """Searches with `decode.beam_size` beams, and gives as many places, best first.
 
     A caption's score is its log-probability over `tokens ** length_penalty`, counting the end
-    token. It may end where the end token is among the best `beams` continuations, which makes one
-    beam greedy. An item stops once no live beam can beat its best finished caption, so its result
-    does not depend on the batch.
+    token. It may end where the end token is among its group's best continuations, which makes one
+    beam greedy. An item stops once no live beam can enter its `n_best`, so its result does not
+    depend on the batch.
     """
-    items, beams = jax.tree.leaves(state)[0].shape[:2]
-    limit = max_length + 1
+    assert decode.max_length
+    beams, groups, limit = decode.beam_size, decode.groups, decode.max_length + 1
+    size = beams // groups
+    wanted = size if decode.consensus else math.ceil(decode.n_best / groups)
+
+    def by_group(x: Array) -> Array:
+        return x.reshape(items * groups, size, *x.shape[2:])
 
     def unfinished(loop: _Loop) -> Array:
-        return (loop.t < limit) & jnp.isfinite(loop.live.scores[:, 0]).any()
+        return (loop.t < limit) & jnp.isfinite(loop.live.scores).any()
 
     def advance(loop: _Loop) -> _Loop:
         logits, state = step(loop.state, loop.last)
-        scores, parents, words, ending = _continuations(logits, loop.live.scores)
-        ending = jnp.where((ending >= scores[:, -1:]) | (loop.t == max_length), ending, -jnp.inf)
-        ending = jnp.where(loop.t > 0, ending, -jnp.inf)
+        offset = loop.live.scores - jax.nn.logsumexp(logits, axis=-1)
+        allowed = words_only(logits, loop.live.tokens, loop.t, decode.no_repeat_ngram)
+        scores, parents, words = _continuations(allowed, offset, decode)
+        scores, ending = by_group(scores), by_group(logits[..., END] + offset)
+        ends = (ending >= scores.min(-1, keepdims=True)) | (loop.t == decode.max_length)
+        ending = jnp.where(ends & (loop.t >= decode.min_length), ending, -jnp.inf)
         now = jnp.arange(limit) == loop.t
         ended = Hypotheses(
-            jnp.where(now, END, loop.live.tokens), ending / (loop.t + 1.0) ** length_penalty
+            by_group(jnp.where(now, END, loop.live.tokens)),
+            ending / (loop.t + 1.0) ** decode.length_penalty,
         )
-        finished = _best_of(loop.finished, ended)
+        both = jax.tree.map(lambda a, b: jnp.concatenate([a, b], axis=1), loop.finished, ended)
+        finished = both.best(size)
         # A log-probability only falls, so the longest caption gives a live beam its best score.
-        reachable = scores[:, :1] / limit**length_penalty
-        done = finished.scores[:, :1] >= (reachable if beams > 1 else -jnp.finfo(jnp.float32).max)
-        tokens, state = _reorder((loop.live.tokens, state), parents)
-        live = Hypotheses(
-            jnp.where(now, words[..., None], tokens), jnp.where(done, -jnp.inf, scores)
-        )
+        reachable = scores.max(-1, keepdims=True) / limit**decode.length_penalty
+        bar = reachable if size > 1 else -jnp.finfo(jnp.float32).max
+        scores = jnp.where(finished.scores[:, wanted - 1 : wanted] >= bar, -jnp.inf, scores)
+        tokens, state = reorder((loop.live.tokens, state), parents)
+        live = Hypotheses(jnp.where(now, words[..., None], tokens), scores.reshape(items, beams))
         return _Loop(loop.t + 1, state, words, live, finished)
 
     nothing = Hypotheses(jnp.full((items, beams, limit), PAD), jnp.full((items, beams), -jnp.inf))
-    one_beam = nothing._replace(scores=nothing.scores.at[:, 0].set(0.0))
-    first = _Loop(jnp.int32(0), state, jnp.full((items, beams), START), one_beam, nothing)
-    return jax.lax.while_loop(unfinished, advance, first).finished
+    one_beam = nothing._replace(scores=nothing.scores.at[:, ::size].set(0.0))
+    start = jnp.full((items, beams), START)
+    first = _Loop(jnp.int32(0), state, start, one_beam, jax.tree.map(by_group, nothing))
+    tokens, scores = jax.lax.while_loop(unfinished, advance, first).finished
+    if groups == 1:
+        return Hypotheses(tokens, scores)
+    scores = jnp.where(jnp.arange(size) < wanted, scores, -jnp.inf)
+    merged = Hypotheses(tokens.reshape(items, beams, limit), scores.reshape(items, beams))
+    return merged.distinct().best(beams)
 
 
 def _continuations(
-    logits: Float[Array, "items beams words"], so_far: Float[Array, "items beams"]
-) -> tuple[Array, Array, Array, Array]:
-    """The best words' total scores, parent beams and tokens; and each beam's total if it ends."""
-    items, beams, size = logits.shape
-    offset = so_far - jax.nn.logsumexp(logits, axis=-1)
-    each = min(beams, size)
-    words_only = jnp.where(jnp.arange(size) > UNKNOWN, logits, -jnp.inf)
-    best, words = jax.lax.top_k(words_only.reshape(items * beams, size), each)
+    logits: Float[Array, "items beams words"],
+    offset: Float[Array, "items beams"],
+    decode: DecodeConfig,
+) -> tuple[Array, Array, Array]:
+    """The next beams' total scores, parents and words.
+
+    A group ranks a word lower by `diversity` for each beam of an earlier group that takes it now
+    (Vijayakumar et al., 2018). The penalty does not enter the scores.
+    """
+    items, beams, vocabulary = logits.shape
+    each, size = min(beams, vocabulary), beams // decode.groups
+    best, words = jax.lax.top_k(logits.reshape(items * beams, vocabulary), each)
     totals = best.reshape(items, beams, each) + offset[..., None]
-    scores, choice = jax.lax.top_k(totals.reshape(items, beams * each), beams)
-    words = jnp.take_along_axis(words.reshape(items, beams * each), choice, axis=1)
-    return scores, choice // each, words, logits[..., END] + offset
-
-
-def _best_of(first: Hypotheses, second: Hypotheses) -> Hypotheses:
-    both = jax.tree.map(lambda a, b: jnp.concatenate([a, b], axis=1), first, second)
-    scores, choice = jax.lax.top_k(both.scores, first.scores.shape[1])
-    return Hypotheses(_reorder(both.tokens, choice), scores)
-
-
-def _reorder(tree: Any, beams: Int[Array, "items beams"]) -> Any:
-    take = jax.vmap(lambda rows, chosen: rows.at[chosen].get(mode="promise_in_bounds"))
-    return jax.tree.map(lambda x: take(x, beams), tree)
+    totals, words = (x.reshape(items, decode.groups, size * each) for x in (totals, words))
+    chosen: list[tuple[Array, Array, Array]] = []
+    for group in range(decode.groups):
+        ranks = totals[:, group]
+        for scores, _, taken in chosen:
+            same = (words[:, group, :, None] == taken[:, None]) & jnp.isfinite(scores)[:, None]
+            ranks -= decode.diversity * same.sum(-1)
+        choice = jax.lax.top_k(ranks, size)[1]
+        scores, taken = reorder((totals[:, group], words[:, group]), choice)
+        chosen.append((scores, group * size + choice // each, taken))
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), *chosen)

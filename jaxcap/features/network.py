@@ -9,6 +9,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float16
 
+from jaxcap.devices import memory_cure
 from jaxcap.vision.backbones.base import Backbone, Pixels
 
 # A CPU is fastest when each core runs its own small batch, which stays in cache. An accelerator
@@ -50,4 +51,5 @@ class Network:
         if not inputs:
             return []
         padded = np.stack([*inputs, *[inputs[-1]] * (self.batch_size - len(inputs))])
-        return list(np.asarray(self._forward(self._weights[device], padded))[: len(inputs)])
+        with memory_cure("Lower the stream's `size`, or give the job a GPU of its own."):
+            return list(np.asarray(self._forward(self._weights[device], padded))[: len(inputs)])

@@ -2,19 +2,22 @@
 
 import logging
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, nullcontext
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
 from tqdm import tqdm
 
-from jaxcap import load
 from jaxcap.clip import Clip
 from jaxcap.data.matching import MEDIA_SUFFIXES, list_files
 from jaxcap.errors import UserError
-from jaxcap.inference.formats import format_of, printable, text_line
-from jaxcap.inference.output_file import Stamp, claim_output
+from jaxcap.inference.formats import Fields, caption_fields, format_of, printable, text_line
+from jaxcap.inference.model import Model, load_model
+from jaxcap.inference.output_file import Stamp, beside, claim_output
+from jaxcap.inference.sharding import UNDIVIDED, Division
+from jaxcap.preparation import digest
 
 SUBTITLE_WINDOW = 5.0  # seconds
 SHORTEST_WINDOW = 0.1
@@ -25,16 +28,19 @@ logger = logging.getLogger(__name__)
 
 
 def caption_files(
-    model_path: Path,
+    models: Sequence[Path],
     paths: Sequence[Path],
     overrides: Sequence[str] = (),
     output: Path | None = None,
     window: float | None = None,
-    line: Callable[[Clip, str], str] = text_line,
+    line: Callable[[Clip, Fields], str] = text_line,
+    division: Division = UNDIVIDED,
 ) -> int:
     """Prints a line for each caption that it makes. Returns how many failures it named."""
     if window is not None and not window >= SHORTEST_WINDOW:
         raise UserError(f"--window must be at least {SHORTEST_WINDOW} seconds.")
+    if division.merge_only and not output:
+        raise UserError("--merge needs the --output that the shards were given.")
     format = format_of(output, window is not None) if output else None
     stamps, failures = find_media(paths)
     if format and format.subtitles:
@@ -49,29 +55,45 @@ def caption_files(
     failed = len(failures)
     if not clips:
         return failed
-    with claim_output(output, format) if output and format else nullcontext() as file:
-        model = load(model_path, *overrides)
-        model.require_backbones()
-        left = (
-            file.resume(f"{model.trained.fingerprint()} {window}", clips, stamps) if file else clips
-        )
+    model = load_model(models, overrides)
+    model.require_backbones()
+    job = f"{model.trained.fingerprint()} {window}"
+    results = partial(_results, model, count=len(clips))
+    if divided := division.shard.total > 1:
+        if output is None:  # the shard prints its own lines
+            clips = division.shard.of(clips)
+        else:
+            key = digest([job, ascii(stamps)])
+            folder = beside(output.expanduser().resolve(), "shards")
+            rows = division.results(folder, key, lambda s: list(results(s.of(clips))), Fields | str)
+            if rows is None:
+                return failed
+            results = partial(map, dict(zip(clips, rows, strict=True)).__getitem__)  # type: ignore[assignment]
+    with claim_output(output, format, wait=divided) if output and format else nullcontext() as file:
+        left = file.resume(job, clips, stamps) if file else clips
         if len(left) < len(clips):
             logger.info(
                 "%s already has %d of %d captions.", output, len(clips) - len(left), len(clips)
             )
-        # On a terminal, the lines themselves show the progress.
-        bar = tqdm(left, "captioning", unit="clip", delay=2, disable=sys.stdout.isatty() or None)
-        with closing(model.stream(left)) as results:
-            for clip, result in zip(bar, results, strict=True):
-                if isinstance(result, UserError):
-                    failed += 1
-                    place = "" if clip.start is None else f"At {clip.start:g} s: "
-                    logger.error(printable(f"{place}{result}"))
-                    continue
-                if file:
-                    file.add(clip, result)
-                print(line(clip, result), end="", flush=True)
+        for result, clip in zip(results(left), left, strict=True):
+            if isinstance(result, str):
+                failed += 1
+                place = "" if clip.start is None else f"At {clip.start:g} s: "
+                logger.error(printable(f"{place}{result}"))
+                continue
+            if file:
+                file.add(clip, result)
+            print(line(clip, result), end="", flush=True)
     return failed
+
+
+def _results(model: Model, clips: list[Clip], count: int) -> Iterator[Fields | str]:
+    """Each clip's caption, or why it has none."""
+    ranked = model.trained.system.config.decode.n_best > 1
+    hidden = sys.stdout.isatty() or None  # on a terminal, the lines themselves show the progress
+    with closing(model.rankings(clips, count)) as found:
+        for x in tqdm(found, "captioning", len(clips), unit="clip", delay=2, disable=hidden):
+            yield str(x) if isinstance(x, UserError) else caption_fields(x, ranked)
 
 
 def find_media(paths: Sequence[Path]) -> tuple[dict[str, Stamp], list[str]]:

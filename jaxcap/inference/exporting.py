@@ -13,7 +13,7 @@ import safetensors.numpy
 import yaml
 from safetensors import SafetensorError
 
-from jaxcap.config import Extraction
+from jaxcap.config import DecodeConfig, Extraction
 from jaxcap.config_files import as_tree
 from jaxcap.errors import UserError, listing
 from jaxcap.features.extractor import Extractor
@@ -131,10 +131,11 @@ def _public_settings(trained: Trained) -> dict[str, Any]:
 def _test_scores(run: Run, trained: Trained) -> dict[str, Any] | None:
     """The run's test scores, if they were measured with these weights and this decoding."""
     path = run.folder / "test" / "scores.json"
-    if not (trained.finished and path.is_file()):
+    if trained.unfinished is not None or not path.is_file():
         return None
     scores = read_versioned(path, FORMAT, dict[str, Any])
     ignored = {"batch_size": None}
-    if scores.get("decode", {}) | ignored != as_tree(trained.system.config.decode) | ignored:
+    measured = as_tree(DecodeConfig()) | scores.get("decode", {})
+    if measured | ignored != as_tree(trained.system.config.decode) | ignored:
         return None
     return {key: scores[key] for key in _SCORE_KEYS if key in scores}

@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxcap.clip import Clip
 from jaxcap.errors import UserError, listing
@@ -19,8 +19,22 @@ _FORMULA = re.compile("\\s*[-=+@\uff0d\uff1d\uff0b\uff20]")
 _SRT_LOOKALIKES = str.maketrans("<>{}\\", "\u2039\u203a()\u2216")
 
 
+class Candidate(NamedTuple):
+    caption: str
+    score: float
+
+
+Ranking = list[Candidate]  # best first
+Fields = dict[str, Any]  # `caption`, and for an n-best list `candidates`
+
+
+def caption_fields(ranking: Ranking, ranked: bool) -> Fields:
+    more = {"candidates": [candidate._asdict() for candidate in ranking]} if ranked else {}
+    return {"caption": ranking[0].caption, **more}
+
+
 class Format(NamedTuple):
-    render: Callable[[Clip, str, int], str]  # from a clip, its caption and its number, from 1
+    render: Callable[[Clip, Fields, int], str]  # from a clip, its caption and its number, from 1
     header: str = ""
     subtitles: bool = False  # holds the windows of one video, in order
 
@@ -30,12 +44,20 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
-def text_line(clip: Clip, caption: str, _: int = 0) -> str:
-    return "\t".join(printable(str(value)) for value in _fields(clip, caption).values()) + "\n"
+def inert(text: str, guard: str = "'") -> str:
+    """A cell that no spreadsheet takes for a formula."""
+    return guard + text if _FORMULA.match(text) else text
 
 
-def json_line(clip: Clip, caption: str, _: int = 0) -> str:
-    text = json.dumps(_fields(clip, caption), ensure_ascii=False)
+def text_line(clip: Clip, found: Fields, _: int = 0) -> str:
+    """An n-best list gives each caption and then its score."""
+    ranked = [x for c in found.get("candidates", ()) for x in (c["caption"], f"{c['score']:.3f}")]
+    cells = [*_place(clip).values(), *(ranked or [found["caption"]])]
+    return "\t".join(printable(str(value)) for value in cells) + "\n"
+
+
+def json_line(clip: Clip, found: Fields, _: int = 0) -> str:
+    text = json.dumps(_place(clip) | found, ensure_ascii=False)
     return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text) + "\n"
 
 
@@ -52,17 +74,14 @@ def format_of(path: Path, windows: bool) -> Format:
     return formats[path.suffix.lower()]
 
 
-def _fields(clip: Clip, caption: str) -> dict[str, object]:
+def _place(clip: Clip) -> dict[str, object]:
     times = {} if clip.start is None else {"start": clip.start, "end": clip.end}
-    return {"path": str(clip.path), **times, "caption": caption}
+    return {"path": str(clip.path), **times}
 
 
-def _csv_row(clip: Clip, caption: str, _: int) -> str:
-    def inert(text: str, guard: str) -> str:
-        return guard + text if _FORMULA.match(text) else text
-
+def _csv_row(clip: Clip, found: Fields, _: int) -> str:
+    cells = _place(clip) | {"caption": inert(printable(found["caption"]))}
     # Unlike the usual apostrophe, `./` leaves the path correct.
-    cells = _fields(clip, inert(printable(caption), "'"))
     cells["path"] = inert(printable(str(clip.path)), "./")
     row = io.StringIO()
     # Quoted, so that a spreadsheet that splits at semicolons starts no cell inside a name.
@@ -70,11 +89,13 @@ def _csv_row(clip: Clip, caption: str, _: int) -> str:
     return row.getvalue()
 
 
-def _vtt_cue(clip: Clip, caption: str, _: int) -> str:
+def _vtt_cue(clip: Clip, found: Fields, _: int) -> str:
+    caption = found["caption"]
     return f"{_span(clip, '.')}\n{html.escape(printable(caption), quote=False)}\n\n"
 
 
-def _srt_cue(clip: Clip, caption: str, number: int) -> str:
+def _srt_cue(clip: Clip, found: Fields, number: int) -> str:
+    caption = found["caption"]
     return f"{number}\n{_span(clip, ',')}\n{printable(caption).translate(_SRT_LOOKALIKES)}\n\n"
 
 

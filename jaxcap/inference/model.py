@@ -4,7 +4,7 @@ import math
 import operator
 import os
 import time
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import cached_property
 from itertools import groupby, tee
@@ -21,8 +21,10 @@ from jaxcap.data.streams import stack_clips
 from jaxcap.devices import Devices, cache_compilations
 from jaxcap.errors import UserError, listing
 from jaxcap.features.extractor import Extractor, Source
+from jaxcap.inference.ensemble import ensemble
+from jaxcap.inference.formats import Ranking
 from jaxcap.inference.search import Search
-from jaxcap.inference.trained import Trained
+from jaxcap.inference.trained import Trained, load_trained
 from jaxcap.preparation import OUTSIDE
 from jaxcap.vision.frames import MediaError
 from jaxcap.weights import Weights
@@ -68,12 +70,22 @@ class Model:
 
     def stream(self, inputs: Iterable[Input]) -> Generator[str | MediaError, None, None]:
         """Yields each input's caption or its error, in order, holding about one batch in memory."""
-        size = self._batch_size(operator.length_hint(inputs, _FEW + 1))
+        with closing(self.rankings(inputs)) as results:
+            yield from (x if isinstance(x, MediaError) else x[0].caption for x in results)
+
+    def rankings(
+        self, inputs: Iterable[Input], count: int | None = None
+    ) -> Generator[Ranking | MediaError, None, None]:
+        """Like `stream`, with up to `decode.n_best` captions and scores for each input.
+
+        `count` is the size of the whole job, if the inputs are a part of it.
+        """
+        size = self._batch_size(count or operator.length_hint(inputs, _FEW + 1))
         with closing(self._each(inputs)) as items:
             for group in _groups(items, size):
                 usable = [item for item in group if not isinstance(item, MediaError)]
                 batches = [_joined(usable)] if usable else []
-                texts = iter(next(self._search.captions(self._weights, batches, size), []))
+                texts = iter(next(self._search.rankings(self._weights, batches, size), []))
                 yield from (x if isinstance(x, MediaError) else next(texts) for x in group)
 
     def features(self, media: Media) -> StreamRows:
@@ -157,6 +169,12 @@ class Model:
             if not np.isfinite(checked[name]).all():
                 raise UserError(f"the features of {name} hold NaN or infinity. Compute them again.")
         return checked
+
+
+def load_model(paths: Sequence[str | Path], overrides: Sequence[str]) -> Model:
+    if not paths:
+        raise UserError("load needs a run folder or an export.")
+    return Model(ensemble([load_trained(path, overrides, check_backbones=True) for path in paths]))
 
 
 def _source(media: Media) -> Source:

@@ -17,7 +17,7 @@ import msgspec
 from jaxcap.clip import Clip
 from jaxcap.errors import UserError, listing
 from jaxcap.files import write_text
-from jaxcap.inference.formats import Format, printable
+from jaxcap.inference.formats import Fields, Format, printable
 
 Stamp = tuple[int, ...]  # changes whenever a media file does
 logger = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ class OutputFile:
 
     def __init__(self, path: Path, format: Format) -> None:
         self._path, self._format = path, format
-        self._journal = _beside(path, "journal")
+        self._journal = beside(path, "journal")
         self._head, self._rows = self._read()
         self._stamps: Mapping[str, Stamp] = {}
         self._count = 0
@@ -69,9 +69,9 @@ class OutputFile:
         self._stamps, self._count, self._rows = stamps, len(current), []
         return [clip for clip in clips if _key(clip) not in current]
 
-    def add(self, clip: Clip, caption: str) -> None:
+    def add(self, clip: Clip, found: Fields) -> None:
         self._count += 1
-        text = self._format.render(clip, caption, self._count)
+        text = self._format.render(clip, found, self._count)
         _append(self._journal, _line(_Row(*_key(clip), self._stamps[str(clip.path)], text)))
         _append(self._path, text)
 
@@ -105,18 +105,18 @@ class OutputFile:
 
 
 @contextmanager
-def claim_output(path: Path, format: Format) -> Iterator[OutputFile]:
+def claim_output(path: Path, format: Format, *, wait: bool = False) -> Iterator[OutputFile]:
     """Holds the file against other commands. Refuses one that jaxcap did not leave as it is."""
     path = path.expanduser().resolve()
     try:
-        held = filelock.FileLock(_beside(path, "lock")).acquire(blocking=False)
+        held = filelock.FileLock(beside(path, "lock")).acquire(blocking=wait)
     except filelock.Timeout:
         raise UserError(f"another command is writing {path}. Wait, or change --output.") from None
     with held:
         yield OutputFile(path, format)
 
 
-def _beside(path: Path, kind: str) -> Path:
+def beside(path: Path, kind: str) -> Path:
     return path.with_name(f".{path.name}.jaxcap-{kind}")
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import xxhash
 
+from jaxcap.config import Config
 from jaxcap.config_files import config_from_tree, override
 from jaxcap.data.vocabulary import Vocabulary
 from jaxcap.errors import UserError, listing
@@ -26,7 +27,7 @@ class Trained:
     system: System
     weights: Weights  # on the host
     sources: dict[str, str]  # what each stream was extracted with
-    finished: bool = True  # false for a run that still has steps to take
+    unfinished: int | None = None  # the checkpoint's number, if its run has steps left to take
 
     def fingerprint(self) -> str:
         """A digest of all that decides the captions. A run and its export have the same one."""
@@ -57,10 +58,14 @@ def from_run(run: Run, overrides: Sequence[str] = (), *, check_backbones: bool) 
     config = run.config(overrides)
     if check_backbones:
         run.check_sources(feature_sources(config))
+    return best_of_run(run, config)
+
+
+def best_of_run(run: Run, config: Config) -> Trained:
     weights, unfinished = run.best_weights()
     if unfinished is not None:
         logger.warning("%s has not finished training: using checkpoint %d.", run.folder, unfinished)
-    return Trained(run.system(config), weights, run.record.sources, unfinished is None)
+    return Trained(run.system(config), weights, run.record.sources, unfinished)
 
 
 def _from_export(export: Export, overrides: Sequence[str]) -> Trained:

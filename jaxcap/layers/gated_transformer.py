@@ -7,7 +7,7 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float
 
 from jaxcap.layers.linear import Dense, Init, LayerNorm
-from jaxcap.layers.matmul import matmul
+from jaxcap.layers.multi_head import attend, heads_of
 from jaxcap.layers.noise import Key, dropout
 
 Tokens = Float[Array, "items tokens width"]
@@ -23,14 +23,9 @@ class MultiHeadAttention(nnx.Module):
     def __call__(
         self, x: Tokens, source: Float[Array, "items n width"], mask: Bool[Array, "items n"]
     ) -> Tokens:
-        def by_head(y: Array) -> Float[Array, "items heads _ head_width"]:
-            return y.reshape(*y.shape[:2], self.heads, y.shape[2] // self.heads).swapaxes(1, 2)
-
-        query = by_head(self.query(x))
-        key, value = map(by_head, jnp.split(self.key_value(source).astype(self.out.dtype), 2, -1))
-        scores = matmul(query * query.shape[-1] ** -0.5, key.mT)
-        weights = jax.nn.softmax(jnp.where(mask[:, None, None], scores, -1e30))
-        return self.out(matmul(weights, value).swapaxes(1, 2).reshape(x.shape))
+        key, value = jnp.split(self.key_value(source).astype(self.out.dtype), 2, axis=-1)
+        heads = (heads_of(y, self.heads) for y in (self.query(x), key, value))
+        return self.out(attend(*heads, mask[:, None, None])[0])
 
 
 class Gate(nnx.Module):

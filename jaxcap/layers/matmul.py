@@ -29,6 +29,11 @@ def matmul(x: Float[Array, "*rows n"], w: Float[Array, "*groups n m"]) -> Float[
     return _current.get()(x.astype(jnp.float32), w)
 
 
+def product(x: Float[Array, "*rows n"], w: Float[Array, "*groups n m"]) -> Float[Array, "*rows m"]:
+    """`matmul` for a `w` that may change from one step of a `scan` to the next."""
+    return _product(x.astype(jnp.float32), w)
+
+
 def scan(
     step: Callable[[Carry, Any], tuple[Carry, Any]], carry: Carry, xs: Any
 ) -> tuple[Carry, Any]:
@@ -83,7 +88,7 @@ def _product_backward(saved: tuple[Array, Array], g: Array) -> tuple[Array, Arra
 _product.defvjp(lambda x, w: (_dot(x, w), (x.astype(w.dtype), w)), _product_backward)
 
 
-def _stack_type(dtype: jnp.dtype) -> jnp.dtype:
+def stack_type(dtype: jnp.dtype) -> jnp.dtype:
     """On a CPU, bfloat16 is stacked as the float16 with the same bits.
 
     XLA would otherwise convert the whole stack to float32 and back at every step.
@@ -92,8 +97,8 @@ def _stack_type(dtype: jnp.dtype) -> jnp.dtype:
     return jnp.dtype(jnp.float16) if disguise else dtype
 
 
-def _for_stack(x: Array, dtype: jnp.dtype) -> Array:
-    return x.astype(dtype).view(_stack_type(dtype))
+def for_stack(x: Array, dtype: jnp.dtype) -> Array:
+    return x.astype(dtype).view(stack_type(dtype))
 
 
 @jax.custom_vjp
@@ -102,12 +107,12 @@ def _taped_product(x: Array, w: Array, transposed: Array, slot: Slot) -> Array:
 
 
 def _taped_forward(x: Array, w: Array, transposed: Array, slot: Slot) -> tuple[Array, Slot]:
-    return _dot(x, w), (_for_stack(x, w.dtype), transposed)
+    return _dot(x, w), (for_stack(x, w.dtype), transposed)
 
 
 def _taped_backward(saved: tuple[Array, Array], g: Array) -> tuple[Array, None, None, Slot]:
     x, transposed = saved
-    return _dot(g, transposed), None, None, (x, _for_stack(g, transposed.dtype))
+    return _dot(g, transposed), None, None, (x, for_stack(g, transposed.dtype))
 
 
 _taped_product.defvjp(_taped_forward, _taped_backward)
@@ -118,7 +123,7 @@ def _open_slots(w: Array, rows: tuple[int, ...]) -> Slot:
     (*_, n, m), dtype, groups = w.shape, w.dtype, range(1, w.ndim - 1)
 
     def zeros(w: Array) -> Slot:
-        return jnp.zeros((*rows, n), _stack_type(dtype)), jnp.zeros((*rows, m), _stack_type(dtype))
+        return jnp.zeros((*rows, n), stack_type(dtype)), jnp.zeros((*rows, m), stack_type(dtype))
 
     def backward(saved: None, stacks: Slot) -> tuple[Array]:
         return (_weight_gradient(stacks[0].view(dtype), stacks[1].view(dtype), groups),)
@@ -132,8 +137,8 @@ _current: ContextVar[Product] = ContextVar("product", default=_product)
 
 
 @contextmanager
-def _using(product: Product) -> Iterator[None]:
-    token = _current.set(product)
+def _using(chosen: Product) -> Iterator[None]:
+    token = _current.set(chosen)
     try:
         yield
     finally:

@@ -153,6 +153,13 @@ def stages(config: Config, train: TrainConfig) -> list[Stage]:
         captioning_stage(
             "generator", partial(likelihood, smoothing=smoothing), train, in_generator
         ),
-        Stage("discriminator", (discriminator,), config.discriminator.epochs, size, assessment),
-        Stage("adversarial", (generator, discriminator), game.epochs, size),
+        Stage(
+            "discriminator",
+            (discriminator,),
+            config.discriminator.epochs,
+            size,
+            assessment,
+            paired=True,
+        ),
+        Stage("adversarial", (generator, discriminator), game.epochs, size, paired=True),
     ]

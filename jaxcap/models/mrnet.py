@@ -11,7 +11,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
-from jaxcap.batch import PAD, Batch, Features
+from jaxcap.batch import Batch, Features
 from jaxcap.captioner import Captioner, Inputs, Stepped, Words, masked_mean
 from jaxcap.config import (
     Count,
@@ -191,14 +191,14 @@ def _tagger_outputs(model: Model, batch: Batch) -> dict[str, Array]:
 
 def _tagger_loss(model: Model, batch: Batch) -> Losses:
     logits = model.tagger(model.pooled(batch.features), batch.key)
-    return tags.tag_loss(logits, batch.labels, batch.targets[:, 0, 0] != PAD), {}
+    return tags.tag_loss(logits, batch), {}
 
 
 def _decoder_loss(model: Model, batch: Batch, *, smoothing: float) -> Losses:
     rate = model.config.sampling_per_epoch * batch.epoch
     hidden = scheduled_sampling(model, model.encode(batch.features, batch.key), batch, rate)
     loss = caption_loss(model, hidden, batch, smoothing, model.config.length_power)
-    return loss, {"sampling_rate": rate}
+    return loss, {"sampling_rate": rate * batch.rows.sum() / batch.whole.rows.sum()}
 
 
 def stages(config: Config, train: TrainConfig) -> list[Stage]:
@@ -211,6 +211,7 @@ def stages(config: Config, train: TrainConfig) -> list[Stage]:
         config.tagger.epochs,
         config.tagger.batch_size,
         Assessment(_tagger_outputs, tags.tag_scores, "tag_map"),
+        by_item=True,
         labels=lambda model, items: tags.tag_labels(model.tags, items),
     )
     loss = partial(_decoder_loss, smoothing=train.label_smoothing)

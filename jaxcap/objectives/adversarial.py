@@ -57,40 +57,48 @@ def generator_loss(
     text = soft_captions(model, memory, batch, sharpness, fold(batch.key, "generated"))
     video = jax.lax.stop_gradient(model.video_vector(memory))
     verdict = model.discriminator.judge(model.discriminator.read(text), video)
-    adversarial = jnp.mean(jax.nn.softplus(-verdict), where=batch.targets[:, :1, 0] != PAD)
+    adversarial = _mean(jax.nn.softplus(-verdict), batch, "generated")
     fit = caption_loss(model, teacher_forced(model, memory, batch), batch, smoothing)
     loss = adversarial_weight * adversarial + likelihood_weight * fit
     return loss, {"generator_loss": adversarial, "likelihood_loss": fit}
 
 
-def margins(
-    model: Players, batch: Batch, sharpness: float
-) -> dict[str, tuple[Float[Array, "items k"], Bool[Array, "items k"]]]:
-    """For each kind of pair, the discriminator's logit for the right answer, and which are real."""
+def margins(model: Players, batch: Batch, sharpness: float) -> dict[str, Float[Array, "items k"]]:
+    """For each kind of pair, the discriminator's logit for the right answer."""
     memory = model.encode(batch.features, None)
-    video = model.video_vector(memory)
+    video, judge = model.video_vector(memory), model.discriminator.judge
     generated = soft_captions(model, memory, batch, sharpness, fold(batch.key, "generated"))
-    mask = batch.targets != PAD
-    reading = model.discriminator.read(Text(model.embed(batch.targets), mask))
-    judge, real = model.discriminator.judge, mask[..., 0]
-    # Each row's captions are also paired with the clip of the row before. The first row is left
-    # out, because the last may be filler.
-    other = (jnp.roll(batch.items, 1) != batch.items).at[0].set(False)
+    reading = model.discriminator.read(Text(model.embed(batch.targets), batch.targets != PAD))
     return {
-        "real": (judge(reading, video), real),
-        "generated": (-judge(model.discriminator.read(generated), video), real[:, :1]),
-        "mismatched": (-judge(reading, jnp.roll(video, 1, axis=0)), real & other[:, None]),
+        "real": judge(reading, video),
+        "generated": -judge(model.discriminator.read(generated), video),
+        "mismatched": -judge(reading, _partners(video)),
     }
+
+
+def _partners(x: Array) -> Array:
+    """Swaps the rows of each pair, so that captions meet the other row's clip."""
+    return x.reshape(-1, 2, *x.shape[1:])[:, ::-1].reshape(x.shape)
+
+
+def _counted(batch: Batch, kind: str) -> Bool[Array, "items k"]:
+    """The pairs of this kind that involve no filler, and no clip mismatched with itself."""
+    if kind == "mismatched":
+        other = _partners(batch.rows[:, 0]) & (_partners(batch.items) != batch.items)
+        return batch.rows & other[:, None]
+    return batch.rows[:, :1] if kind == "generated" else batch.rows
+
+
+def _mean(values: Float[Array, "items k"], batch: Batch, kind: str) -> Float[Array, ""]:
+    total = (values * _counted(batch, kind)).sum()
+    return total / jnp.maximum(_counted(batch.whole, kind).sum(), 1)
 
 
 def discriminator_loss(model: Players, batch: Batch, *, sharpness: float) -> Losses:
     pairs = margins(model, batch, sharpness)
 
     def balanced(figure: Any) -> Float[Array, ""]:
-        means = (
-            SHARES[kind] * (figure(margin) * real).sum() / jnp.maximum(real.sum(), 1)
-            for kind, (margin, real) in pairs.items()
-        )
+        means = (SHARES[kind] * _mean(figure(pairs[kind]), batch, kind) for kind in pairs)
         return sum(means, jnp.zeros(()))
 
     loss = balanced(lambda margin: jax.nn.softplus(-margin))
@@ -100,7 +108,7 @@ def discriminator_loss(model: Players, batch: Batch, *, sharpness: float) -> Los
 
 def discriminator_outputs(model: Players, batch: Batch, *, sharpness: float) -> dict[str, Array]:
     pairs = margins(model, batch, sharpness)
-    return {kind: jnp.where(real, margin, jnp.nan) for kind, (margin, real) in pairs.items()}
+    return {kind: jnp.where(_counted(batch, kind), pairs[kind], jnp.nan) for kind in pairs}
 
 
 def discriminator_scores(outputs: dict[str, np.ndarray]) -> dict[str, float]:

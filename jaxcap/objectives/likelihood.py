@@ -7,9 +7,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxcap.batch import PAD, START, Batch
-from jaxcap.captioner import Captioner, Hidden, HiddenSequence, Memory, Words, rollout
+from jaxcap.captioner import Captioner, Hidden, Memory, Words, WordSequence, rollout
 from jaxcap.layers.noise import categorical, fold, uniform
+from jaxcap.layers.packing import Packing
 from jaxcap.objectives.stage import Losses
+
+Packed = Float[Array, "shards capacity hidden"]  # the decoder's output at the real tokens
 
 
 def likelihood(model: Captioner, batch: Batch, *, smoothing: float = 0.0) -> Losses:
@@ -18,14 +21,23 @@ def likelihood(model: Captioner, batch: Batch, *, smoothing: float = 0.0) -> Los
     return caption_loss(model, teacher_forced(model, memory, batch), batch, smoothing), {}
 
 
-def teacher_forced(model: Captioner, memory: Memory, batch: Batch) -> HiddenSequence:
-    previous = jnp.pad(batch.targets[..., :-1], ((0, 0), (0, 0), (1, 0)), constant_values=START)
-    return model.unroll(memory, model.embed(previous), batch.key)
+def previous_words(model: Captioner, targets: Int[Array, "items k time"]) -> WordSequence:
+    return model.embed(jnp.pad(targets[..., :-1], ((0, 0), (0, 0), (1, 0)), constant_values=START))
+
+
+def teacher_forced(model: Captioner, memory: Memory, batch: Batch) -> Packed:
+    return model.unroll_packed(
+        memory, previous_words(model, batch.targets), _real(batch), batch.key
+    )
+
+
+def _real(batch: Batch) -> Packing:
+    return Packing(batch.targets.shape, batch.real)
 
 
 def scheduled_sampling(
     model: Captioner, memory: Memory, batch: Batch, rate: Float[Array, ""]
-) -> HiddenSequence:
+) -> Packed:
     """Like teacher forcing, but with probability `rate` a step reads the model's own sample.
 
     The batch tosses one coin for each step. Every caption still sees independent tosses, so the
@@ -42,31 +54,25 @@ def scheduled_sampling(
         tokens = jax.lax.cond(sampled[t], sample, lambda _: given, jax.lax.stop_gradient(hidden))
         return model.embed(tokens), hidden
 
-    return rollout(model, memory, choose, batch.targets.shape, batch.key)
+    return _real(batch).pack(rollout(model, memory, choose, batch.targets.shape, batch.key))
 
 
 def caption_loss(
     model: Captioner,
-    hidden: HiddenSequence,
+    hidden: Packed,
     batch: Batch,
     smoothing: float = 0.0,
     length_power: float | None = None,
 ) -> Float[Array, ""]:
     """The mean over tokens, or the mean of each caption's sum over `length ** length_power`."""
-    real = batch.targets != PAD
+    real, pack = batch.targets != PAD, _real(batch).pack
     if length_power is None:
-        weights = real / real.sum()
+        weights = real / (batch.whole.targets != PAD).sum()
     else:
-        lengths = real.sum(-1, keepdims=True)
-        weights = real / jnp.maximum(lengths, 1) ** length_power / (lengths > 0).sum()
-
-    def pick(x: Array) -> Array:
-        by_shard = x.reshape(len(batch.real), -1, *x.shape[3:])
-        take = partial(jnp.take, axis=0, mode="fill", fill_value=0, unique_indices=True)
-        return jax.vmap(take)(by_shard, batch.real)
-
-    losses = cross_entropy(model.logits(pick(hidden)), pick(batch.targets), smoothing)
-    return (losses * pick(weights)).sum()
+        lengths = jnp.maximum(real.sum(-1, keepdims=True), 1)
+        weights = real / lengths**length_power / batch.whole.rows.sum()
+    losses = cross_entropy(model.logits(hidden), pack(batch.targets), smoothing)
+    return (losses * pack(weights)).sum()
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))

@@ -9,7 +9,9 @@ from jaxtyping import Array, Float, Int
 
 from jaxcap.batch import Batch
 from jaxcap.config import OptimizerConfig, TrainConfig
+from jaxcap.data.corpus import Captions
 
+# The values of all passes over a batch are added up.
 Losses = tuple[Float[Array, ""], dict[str, Float[Array, ""]]]  # the loss, and figures to log
 Objective = Callable[[Any, Batch], Losses]  # of a model and a batch
 ItemTokens = Sequence[Int[np.ndarray, " _"]]  # for each item, all the tokens of its captions
@@ -42,8 +44,10 @@ class Stage:
     epochs: float
     batch_size: int
     assessment: Assessment | None = None  # None: the validation CIDEr of its captions
-    # With labels, a row is an item instead of K captions, and an epoch visits each item once.
+    by_item: bool = False  # a row is an item instead of K captions, and an epoch visits each once
+    paired: bool = False  # the objective reads rows in twos, so no shard or pass may split a pair
     labels: Callable[[Any, ItemTokens], Float[np.ndarray, "items labels"]] | None = None
+    tables: Callable[[Captions], Any] | None = None  # of the training split, for `Batch.tables`
 
 
 def captioning_stage(

@@ -7,7 +7,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float
 
-from jaxcap.batch import UNKNOWN
+from jaxcap.batch import UNKNOWN, Batch
 from jaxcap.objectives.stage import ItemTokens
 
 # Function words, which say nothing about what is shown.
@@ -34,13 +34,9 @@ def tag_labels(tags: Sequence[int], items: ItemTokens) -> Bool[np.ndarray, "item
     return np.stack([np.isin(wanted, tokens, kind="table") for tokens in items])
 
 
-def tag_loss(
-    logits: Float[Array, "items tags"],
-    labels: Bool[Array, "items tags"],
-    real: Bool[Array, "items"],
-) -> Float[Array, ""]:
-    losses = optax.sigmoid_binary_cross_entropy(logits, labels.astype(jnp.float32))
-    return jnp.mean(losses.mean(-1), where=real)
+def tag_loss(logits: Float[Array, "items tags"], batch: Batch) -> Float[Array, ""]:
+    losses = optax.sigmoid_binary_cross_entropy(logits, batch.labels.astype(jnp.float32))
+    return (losses.mean(-1, keepdims=True) * batch.rows).sum() / batch.whole.rows.sum()
 
 
 def tag_scores(outputs: dict[str, np.ndarray]) -> dict[str, float]:

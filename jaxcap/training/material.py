@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxcap.batch import Batch, Features
+from jaxcap.cluster import own_share
 from jaxcap.data.batches import Batches, Layout
 from jaxcap.data.corpus import Captions, Part
 from jaxcap.devices import Devices
@@ -27,15 +28,18 @@ class Material:
             stage.batch_size,
             config.train.captions_per_item,
             config.text.max_length,
-            devices.count,
+            devices.count * config.train.accumulate,
             (0,) if seed is None else (config.seed, seed),
             one_pass=seed is None,
+            by_item=stage.by_item,
+            paired=stage.paired,
         )
         labels = stage.labels and stage.labels(system.build(None), self.captions.by_item())
         return Batches(self.captions, layout, labels)
 
     def read(self, batches: Batches, steps: range) -> Iterator[Batch]:
-        return batches.read(steps, None if self.resident else self.part)
+        """This process's share of each batch."""
+        return batches.read(steps, None if self.resident else self.part, own_share())
 
 
 def resident_features(part: Part, devices: Devices) -> Features:

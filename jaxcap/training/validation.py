@@ -5,10 +5,11 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from jaxcap.batch import PAD, Batch
+from jaxcap.batch import Batch
+from jaxcap.cluster import value_of_first
 from jaxcap.config import DecodeConfig
 from jaxcap.devices import Devices
-from jaxcap.inference.search import Search
+from jaxcap.inference.search import Search, caption_together
 from jaxcap.metrics.scorer import Scorer
 from jaxcap.objectives.stage import Stage
 from jaxcap.system import System
@@ -18,20 +19,22 @@ from jaxcap.weights import Weights
 Judge = Callable[[Weights], dict[str, float]]
 
 
-def caption_judge(system: System, held_out: Material, devices: Devices) -> Judge:
+def caption_judge(system: System, held_out: Material) -> Judge:
     """Scores beam-search captions. `decode.*` has no part in it, so it cannot change a run."""
     decode = DecodeConfig(beam_size=system.config.train.validation_beam_size)
-    search, items = Search(system, decode, devices), held_out.part.items
+    search, items = Search(system, decode, Devices()), held_out.part.items
     scorer = Scorer({item.key: item.captions for item in items}, ("bleu", "rouge_l", "cider"))
 
     def judge(weights: Weights) -> dict[str, float]:
-        captions = search.caption_part(weights, held_out.part)
+        captions = [found[0].caption for found in caption_together(search, weights, held_out.part)]
         return scorer.score(dict(zip((item.key for item in items), captions, strict=True))).scores
 
     return judge
 
 
-def assessment_judge(system: System, stage: Stage, held_out: Material, devices: Devices) -> Judge:
+def assessment_judge(system: System, stage: Stage, held_out: Material) -> Judge:
+    """An assessment is brief, so the first process makes it alone."""
+    devices = Devices()
     assessment, batches = stage.assessment, held_out.batches(system, stage, devices, None)
     assert assessment is not None
 
@@ -40,11 +43,11 @@ def assessment_judge(system: System, stage: Stage, held_out: Material, devices: 
 
     compiled = devices.jit(outputs, in_shardings=(devices.everywhere, devices.batch))
 
-    def judge(weights: Weights) -> dict[str, float]:
-        parts = []
+    def assess(weights: Weights) -> dict[str, float]:
+        parts, weights = [], devices.replicate(weights)
         for batch in batches.read(range(batches.steps(1)), held_out.part):
-            real = batch.targets[:, 0, 0] != PAD
+            real = batch.rows[:, 0]
             parts.append({k: np.asarray(v)[real] for k, v in compiled(weights, batch).items()})
         return assessment.summarize({k: np.concatenate([p[k] for p in parts]) for k in parts[0]})
 
-    return judge
+    return lambda weights: value_of_first(lambda: assess(weights), dict[str, float])

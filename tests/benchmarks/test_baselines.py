@@ -10,7 +10,7 @@ import pytest
 from jaxcap.batch import END
 from jaxcap.devices import Devices
 from jaxcap.inference.search import Search
-from jaxcap.training.step import with_features
+from jaxcap.training.step import Resident, with_resident
 
 torch = pytest.importorskip("torch")
 
@@ -26,8 +26,9 @@ quick_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level":
 @cache
 def noisy(name):
     """No weight keeps a neutral value such as a zero bias, and captions end at various lengths."""
-    work, rng = workload(name, tiny=True, overrides=EXACT), np.random.default_rng(1)
-    work.weights["output_bias"][END] = 0.5
+    own = ["model.feature_dropout=0"] * (name == "transformer")
+    work, rng = workload(name, tiny=True, overrides=[*EXACT, *own]), np.random.default_rng(1)
+    work.weights["output_bias"][END] = 3.0 if name == "transformer" else 0.5
     noise = {key: rng.normal(0, 0.1, x.shape) for key, x in work.weights.items()}
     weights = {key: np.asarray(x + noise[key], np.float32) for key, x in work.weights.items()}
     return replace(work, weights=weights)
@@ -38,7 +39,7 @@ def our_gradient(name):
     work = noisy(name)
 
     def loss(weights, batch):
-        batch = with_features(batch, jax.device_put(work.features))
+        batch = with_resident(batch, Resident(jax.device_put(work.features)))
         return work.stage.updates[0].objective(work.system.skeleton(weights), batch)[0]
 
     return quick_jit(jax.value_and_grad(loss))

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -40,8 +41,9 @@ def start_toy(run, train_toy, monkeypatch):
 
     def fit(trainer, first_weights):
         last = Progress(stage=len(trainer.system.stages()) - 1, step=1, done=True)
-        with CheckpointWriter(trainer.folder / "checkpoints") as writer:
-            writer.save(last, first_weights(), [np.zeros(1)])
+        with closing(CheckpointWriter(trainer.folder / "checkpoints")) as writer:
+            writer.save(last, weights := first_weights(), [np.zeros(1)])
+        return weights
 
     monkeypatch.setattr(Trainer, "fit", fit)  # after `run`, which really trains
     return train_toy

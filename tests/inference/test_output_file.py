@@ -26,7 +26,7 @@ def write(path, clips=CLIPS, job="job", failing=()):
         left = file.resume(job, clips, {str(clip.path): (1,) for clip in clips})
         for clip in left:
             if clip not in failing:
-                file.add(clip, f"é {clip.start}")
+                file.add(clip, {"caption": f"é {clip.start}"})
     return left
 
 
@@ -106,11 +106,14 @@ def test_two_commands_cannot_share_a_file(tmp_path):
 @given(TEXT, TEXT)
 def test_a_row_is_one_line_and_never_a_formula(name, caption):
     clip = Clip(Path(name))
-    row = format_of(Path("a.csv"), False).render(clip, caption, 1)
-    for line in (row, text_line(clip, caption), json_line(clip, caption)):
+    row = format_of(Path("a.csv"), False).render(clip, {"caption": caption}, 1)
+    for line in (row, text_line(clip, {"caption": caption}), json_line(clip, {"caption": caption})):
         assert len(line.encode().decode().splitlines()) == 1
-    assert text_line(clip, caption).count("\t") == 1
-    assert json.loads(json_line(clip, caption)) == {"path": str(clip.path), "caption": caption}
+    assert text_line(clip, {"caption": caption}).count("\t") == 1
+    assert json.loads(json_line(clip, {"caption": caption})) == {
+        "path": str(clip.path),
+        "caption": caption,
+    }
     (cells,) = csv.reader([row])
     assert len(cells) == 2
     assert not any(cell.lstrip().startswith(tuple("=+-@")) for cell in cells)
@@ -118,10 +121,12 @@ def test_a_row_is_one_line_and_never_a_formula(name, caption):
 
 def test_subtitles_show_a_caption_as_text():
     clip, caption = Clip(Path("a.mp4"), 59.9996, 3661.5), r"<b>r&b --> {\an8}"
-    vtt = format_of(Path("a.vtt"), True).render(clip, caption, 7)
+    vtt = format_of(Path("a.vtt"), True).render(clip, {"caption": caption}, 7)
     assert vtt == "00:01:00.000 --> 01:01:01.500\n&lt;b&gt;r&amp;b --&gt; {\\an8}\n\n"
     assert html.unescape(vtt.split("\n")[1]) == caption
-    number, times, text, *_ = format_of(Path("a.srt"), True).render(clip, caption, 7).split("\n")
+    number, times, text, *_ = (
+        format_of(Path("a.srt"), True).render(clip, {"caption": caption}, 7).split("\n")
+    )
     assert (number, times) == ("7", "00:01:00,000 --> 01:01:01,500")
     assert "r&b" in text
     assert not set(text) & set("<>{}\\")

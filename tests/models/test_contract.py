@@ -11,7 +11,7 @@ from jaxcap.devices import Devices
 from jaxcap.inference.search import Search
 from jaxcap.objectives.likelihood import likelihood
 from jaxcap.objectives.stage import Stage, Update
-from jaxcap.training.step import Step
+from jaxcap.training.step import Resident, Step
 from tests.toys import MODELS, SCENES, sentences, toy_batches, toy_features, toy_system
 
 
@@ -101,10 +101,14 @@ def test_it_overfits_a_tiny_set(subject):
     system, devices = subject.system, Devices()
     update = Update(likelihood, OptimizerConfig(learning_rate=0.01, schedule="cosine"))
     step = Step(system.skeleton, Stage("fit", (update,), 1, 1), 400, devices)
-    batches, resident = toy_batches(system, subject.captions), devices.replicate(subject.features)
+    batches, resident = (
+        toy_batches(system, subject.captions),
+        Resident(devices.replicate(subject.features)),
+    )
     state = step.initial(devices.replicate(jax.tree.map(np.array, subject.weights)))
     for index in range(400):
         state, _ = step(state, batches[index], resident)
     search = Search(system, DecodeConfig(beam_size=3), devices)
-    (captions,) = search.captions(state.weights, [subject.features], len(SCENES))
+    (found,) = search.rankings(state.weights, [subject.features], len(SCENES))
+    captions = [ranking[0].caption for ranking in found]
     assert all(c in sentences(*scene) for c, scene in zip(captions, SCENES, strict=True)), captions

@@ -4,6 +4,7 @@ import optax
 import pytest
 
 from jaxcap.batch import PAD
+from jaxcap.layers.packing import Packing
 from jaxcap.objectives.likelihood import (
     caption_loss,
     cross_entropy,
@@ -39,7 +40,8 @@ def test_skipping_the_padding_gives_the_masked_loss(toy, power):
     each = optax.softmax_cross_entropy_with_integer_labels(model.logits(hidden), batch.targets)
     sums = (each * real).sum(-1)
     expected = sums.sum() / real.sum() if power is None else (sums / real.sum(-1) ** power).mean()
-    np.testing.assert_allclose(caption_loss(model, hidden, batch, 0.0, power), expected, rtol=1e-5)
+    packed = Packing(real.shape, batch.real).pack(hidden)
+    np.testing.assert_allclose(caption_loss(model, packed, batch, 0.0, power), expected, rtol=1e-5)
 
 
 def test_scheduled_sampling_is_teacher_forcing_at_rate_zero_and_ignores_the_captions_at_one(toy):

@@ -24,11 +24,6 @@ from tests.toys import read_log, write_pictures
 NAME = "quickstart"
 
 
-@pytest.fixture(scope="module")
-def finished(train_toy, tmp_path_factory):
-    return train_toy(NAME, tmp_path_factory.mktemp("run"))[0]
-
-
 @pytest.fixture
 def copy(finished, tmp_path):
     return Run.open(shutil.copytree(finished.folder, tmp_path / "copy"))

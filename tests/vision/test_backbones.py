@@ -1,5 +1,6 @@
 import re
 from functools import partial
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +20,7 @@ from jaxcap.vision.backbones.detr import DETR
 from jaxcap.vision.backbones.resnet import ResNet, Shape
 from jaxcap.vision.backbones.vgg import VGG16
 from jaxcap.vision.backbones.videomae import BASE, VideoMAE
+from jaxcap.vision.backbones.vit import DINOV2_SMALL, SIGLIP_BASE, DINOv2, SigLIP
 from tools.benchmarks import torch_backbones
 
 SMALL = Shape((2, 1))
@@ -162,6 +164,27 @@ def test_videomae_matches_transformers_on_each_segment(smaller):
     expected = reference_output(model, segments).logits
     assert error(apply(extraction, segments), expected) < 1e-5
     assert error(next(Extractor(extraction).run([video])), expected) < 1e-3
+
+
+@pytest.mark.parametrize("name", ["siglip", "dinov2"])
+def test_vision_transformers_match_transformers_at_another_size(smaller, name):
+    sizes = {"hidden_size": 16, "num_attention_heads": 2, "num_hidden_layers": 2}
+    if name == "siglip":
+        model = scrambled(torch_backbones.siglip(intermediate_size=64, **sizes))
+        kind, shape, pixels = SigLIP, SIGLIP_BASE, random_pixels(2, 48, 48)
+        with torch.inference_mode():
+            scaled = torch.tensor(pixels / 127.5 - 1).float().movedim(-1, 1)
+            expected = model(scaled, interpolate_pos_encoding=True)
+    else:
+        model = scrambled(torch_backbones.dinov2(**sizes))
+        kind, shape, pixels = DINOv2, DINOV2_SMALL, random_pixels(2, 42, 42)
+        expected = reference_output(model, pixels)
+    model.save_pretrained(folder := smaller(name, kind, {}).weights)  # under the published names
+    tensors = safetensors.torch.load(Path(folder, "model.safetensors").read_bytes())
+    build = partial(kind, shape=shape._replace(width=16, heads=2, hidden=64), layers=2)
+    install = partial(smaller, name, build, tensors, size=pixels.shape[1])
+    assert error(apply(install(), pixels), expected.pooler_output) < 1e-5
+    assert error(apply(install(output="grid"), pixels), expected.last_hidden_state[:, -9:]) < 1e-5
 
 
 @pytest.mark.parametrize(("size", "stride", "groups"), [(3, 1, 1), (3, 2, 4), (5, 2, 1)])

@@ -1,4 +1,4 @@
-"""The rows of the `train`, `train_shared` and `search` jobs. Rates are captions a second."""
+"""The rows of the `train`, `train_shared`, `search` and `self_critical` jobs, in captions/s."""
 
 import gc
 import traceback
@@ -57,6 +57,11 @@ def contest(job: str, work: Workload) -> Contest:
         items = work.search_items(EFFORTS[device].search_batches)
         searching = {"baseline": partial(torch_side.Searching, work, items, device)}
         return Contest(jax_side.Searching(work, items), searching, list(map(len, items)))
+    if job == "self_critical":
+        batches = work.item_batches(EFFORTS[device].search_batches)
+        critical = {"baseline": partial(torch_side.SelfCritical, work, batches, device)}
+        drawn = [len(b.items) * work.system.config.train.self_critical.samples for b in batches]
+        return Contest(jax_side.Training(work, work.self_critical, batches), critical, drawn)
     k = SHARED_CAPTIONS if job == "train_shared" else 1
     batches = work.batches(k, EFFORTS[device].training_batches)
     sharing = {"baseline": False} | ({"shared_baseline": True} if k > 1 else {})
@@ -65,7 +70,7 @@ def contest(job: str, work: Workload) -> Contest:
         for name, shared in sharing.items()
     }
     captions = [int((batch.targets[..., 0] != PAD).sum()) for batch in batches]
-    return Contest(jax_side.Training(work, batches), training, captions)
+    return Contest(jax_side.Training(work, work.stage, batches), training, captions)
 
 
 def row(job: str, model: str, options: Options) -> Row:

@@ -93,6 +93,11 @@ def _row(model: str, rounds: int, min_seconds: float, torch_compile: bool) -> di
 def _reference(model: str) -> nn.Module:
     if model in RESNETS:
         return torch_backbones.resnet(RESNETS[model][0])
+    if model == "siglip":
+        return torch_backbones.siglip()
+    if model.startswith("dinov2"):
+        small = {"hidden_size": 384, "num_attention_heads": 6} if model == "dinov2" else {}
+        return torch_backbones.dinov2(**small)
     if model == "detr":
         return torch_backbones.detr(RESNET50)
     return torch_backbones.VGG16() if model == "vgg16" else torch_backbones.videomae(num_labels=0)

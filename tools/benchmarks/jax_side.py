@@ -13,7 +13,8 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from jaxcap.batch import Batch
 from jaxcap.devices import Devices
 from jaxcap.inference.search import Search
-from jaxcap.training.step import Step
+from jaxcap.objectives.stage import Stage
+from jaxcap.training.step import Resident, Step
 from tools.benchmarks.workloads import Workload
 
 _SCHEDULE_STEPS = 100_000
@@ -52,12 +53,15 @@ class Side(abc.ABC):
 
 
 class Training(Side):
-    def __init__(self, work: Workload, batches: Sequence[Batch]) -> None:
+    def __init__(self, work: Workload, stage: Stage, batches: Sequence[Batch]) -> None:
         devices = Devices()
-        self.step = Step(work.system.skeleton, work.stage, _SCHEDULE_STEPS, devices)
+        self.while_steps = work.system.config.text.max_length + 1
+        self.step = Step(work.system.skeleton, stage, _SCHEDULE_STEPS, devices)
         self.program = self.step._compiled
         self.state = self.step.initial(devices.replicate(work.weights))
-        self.resident = devices.replicate(work.features)
+        self.resident = devices.replicate(
+            Resident(work.features, stage.tables and stage.tables(work.captions))
+        )
         self.batches = [jax.device_put(batch, devices.batch) for batch in batches]
 
     def __call__(self) -> None:

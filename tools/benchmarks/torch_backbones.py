@@ -48,6 +48,14 @@ def videomae(**sizes: int) -> transformers.VideoMAEForVideoClassification:
     return transformers.VideoMAEForVideoClassification(transformers.VideoMAEConfig(**sizes)).eval()
 
 
+def siglip(**sizes: int) -> transformers.SiglipVisionModel:
+    return transformers.SiglipVisionModel(transformers.SiglipVisionConfig(**sizes)).eval()
+
+
+def dinov2(**sizes: int) -> transformers.Dinov2Model:
+    return transformers.Dinov2Model(transformers.Dinov2Config(**sizes)).eval()
+
+
 class VGG16(nn.Module):
     """Up to fc7, with torchvision's names."""
 

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from jaxcap.batch import PAD, START, Batch
 from jaxcap.layers.noise import fold, uniform
-from tools.benchmarks.baselines import beam, captioner
+from jaxcap.objectives.stage import Stage
+from tools.benchmarks.baselines import beam, captioner, self_critical
 from tools.benchmarks.baselines.layers import Weights
 from tools.benchmarks.workloads import Workload
 
@@ -65,7 +66,13 @@ class Training:
     """A call queues a step for each of the first `count` batches, and waits for the last."""
 
     def __init__(
-        self, work: Workload, batches: Sequence[Batch], shared: bool, device: str, variant: Variant
+        self,
+        work: Workload,
+        batches: Sequence[Batch],
+        shared: bool,
+        device: str,
+        variant: Variant,
+        stage: Stage | None = None,
     ) -> None:
         self.device, self.dtype = device, getattr(torch, variant.precision)
         self.model = build(work, work.weights).to(device).train()
@@ -74,7 +81,7 @@ class Training:
         self.features = features_of(work, device, self.dtype)
         self.batches = [convert(work, batch, device, shared) for batch in batches]
         self.trained = [weight for weight in self.model.parameters() if weight.requires_grad]
-        rule = work.stage.updates[0].optimizer
+        rule = (stage or work.stage).updates[0].optimizer
         self.clip_norm, options = rule.clip_norm, {"lr": rule.learning_rate, "fused": True}
         self.optimizer = (
             torch.optim.Adam(self.trained, betas=(rule.momentum, 0.999), **options)
@@ -88,9 +95,12 @@ class Training:
         if not losses[-1].isfinite():  # queued behind the last update
             raise FloatingPointError("the baseline's loss is not finite")
 
+    def _loss(self, batch: captioner.Batch) -> Tensor:
+        return self.model.loss(self.features, batch)
+
     def _step(self, batch: captioner.Batch) -> Tensor:
         with torch.autocast(self.device, self.dtype, enabled=self.dtype != torch.float32):
-            loss = self.model.loss(self.features, batch)
+            loss = self._loss(batch)
         self.scaler.scale(loss).backward()
         if self.clip_norm:
             self.scaler.unscale_(self.optimizer)
@@ -105,6 +115,35 @@ class Training:
         held = *self.model.parameters(), *self.features.values(), *moments
         longest = max(self.batches, key=lambda batch: len(batch.previous))
         return _peak_bytes(lambda: self._step(longest), held, self.device)
+
+
+class SelfCritical(Training):
+    """Samples, scores on the host, and trains on the samples, with the others' mean as baseline."""
+
+    def __init__(
+        self, work: Workload, batches: Sequence[Batch], device: str, variant: Variant
+    ) -> None:
+        super().__init__(work, batches, True, device, variant, work.self_critical)
+        for module in self.model.modules():
+            if isinstance(module, torch.nn.Dropout):
+                module.p = 0.0
+        self.reward, config = self_critical.HostReward(work.captions), work.system.config
+        self.k, self.steps = config.train.self_critical.samples, config.text.max_length + 1
+
+    def _loss(self, batch: captioner.Batch) -> Tensor:
+        chosen = {name: x.index_select(0, batch.items) for name, x in self.features.items()}
+        tokens = self_critical.sample(self.model, chosen, self.k, self.steps)
+        torch.clear_autocast_cache()  # its casts were made without gradients
+        owners = batch.items.repeat_interleave(self.k).tolist()
+        rewards = torch.tensor([*map(self.reward, owners, tokens.T.tolist())]).view(-1, self.k)
+        advantages = (rewards - rewards.mean(1, keepdim=True)) * self.k / (self.k - 1)
+        real = tokens.flatten().nonzero()[:, 0]
+        shares = (advantages.flatten() / len(owners)).to(self.device)[real % len(owners)]
+        previous = torch.cat([torch.full_like(tokens[:1], START), tokens[:-1]])
+        drawn = captioner.Batch(
+            batch.items, previous, real, tokens.flatten()[real], shares, (False,) * len(tokens)
+        )
+        return self.model.loss(self.features, drawn)
 
 
 class Searching:

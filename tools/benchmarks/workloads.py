@@ -13,6 +13,7 @@ from jaxcap.config_files import load_config
 from jaxcap.data.batches import Batches, Layout
 from jaxcap.data.corpus import Captions
 from jaxcap.data.vocabulary import SPECIALS, Vocabulary
+from jaxcap.objectives.self_critical import self_critical_stage
 from jaxcap.objectives.stage import Stage
 from jaxcap.system import System
 from jaxcap.weights import Weights, weights_of
@@ -41,6 +42,12 @@ SETUPS = {
     "eolm_an": Setup("msvd/eolm_an", VIDEO, {"objects": 256, "appearance": 2048, "motion": 768}),
     "lstm_gan": Setup("msvd/lstm_gan", VIDEO, {"appearance": 4096}),
     "global_local_gru": Setup("coco/global_local_gru", IMAGE, {"grid": 2048}),
+    "transformer": Setup(
+        "msvd/transformer",
+        VIDEO,
+        {"appearance": 768},
+        ("train.batch_size=64", "train.label_smoothing=0"),
+    ),
 }
 
 
@@ -76,6 +83,16 @@ class Workload:
             np.asarray(self.stage.epochs // 2, np.int32),
         )
         return [batches[step]._replace(epoch=epoch) for step in range(count)]
+
+    @property
+    def self_critical(self) -> Stage:
+        return self_critical_stage(self.system.config, self.stage.updates[0].trains)
+
+    def item_batches(self, count: int) -> list[Batch]:
+        """Batches for `self_critical`."""
+        layout = Layout(self.self_critical.batch_size, 1, 1, by_item=True)
+        batches = Batches(self.captions, layout)
+        return [batches[step] for step in range(count)]
 
     def search_items(self, count: int) -> list[np.ndarray]:
         """The items of each of `count` batches to caption."""
@@ -124,4 +141,5 @@ def _tiny_overrides(setup: Setup) -> list[str]:
         *(f"streams.{name}.length={min(s.length, 4)}" for name, s in config.streams.items()),
         *(["model.layers=1"] if "layers" in config.model else []),
         *("text.max_length=6", "train.batch_size=10", "decode.batch_size=4"),
+        "train.self_critical.batch_size=4",
     ]

@@ -7,11 +7,12 @@ from flax import nnx
 from jaxtyping import Array, Float, Float32
 
 from jaxcap.config import Extraction
+from jaxcap.layers.multi_head import sinusoids
 from jaxcap.vision.backbones.base import Backbone, Pixels, Tensors, imagenet_normalized
 from jaxcap.vision.backbones.layers import Conv, Dense, placeholder
 from jaxcap.vision.backbones.published import Rule, fold_batch_norms, renamed, to_flax_layout
 from jaxcap.vision.backbones.resnet import RESNET50, TRUNK_NAMES, Shape, Trunk
-from jaxcap.vision.backbones.transformer import Block, BlockShape, layer_norm, sinusoids
+from jaxcap.vision.backbones.transformer import Block, BlockShape, layer_norm
 
 _BLOCK = BlockShape(256, heads=8, hidden=2048, activation=jax.nn.relu, norm_first=False)
 _QUERIES = 100

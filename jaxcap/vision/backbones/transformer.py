@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float, Float32
+from jaxtyping import Array, Float
 
 from jaxcap.layers.matmul import matmul
 from jaxcap.vision.backbones.layers import Dense
@@ -28,12 +28,6 @@ class BlockShape(NamedTuple):
 
 def layer_norm(width: int, epsilon: float = 1e-5) -> nnx.LayerNorm:
     return nnx.LayerNorm(width, epsilon=epsilon, use_fast_variance=False, rngs=nnx.Rngs(0))
-
-
-def sinusoids(angles: Float[np.ndarray, " positions"], width: int) -> Float32[np.ndarray, "p w"]:
-    """Each position's sine and cosine, interleaved, at frequencies that fall from 1 to 1e-4."""
-    phases = angles[:, None] * 1e-4 ** (np.arange(0, width, 2) / width)
-    return np.stack([np.sin(phases), np.cos(phases)], -1).reshape(-1, width).astype(np.float32)
 
 
 class Attention(nnx.Module):

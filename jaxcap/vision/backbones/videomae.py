@@ -8,10 +8,11 @@ from flax import nnx
 from jaxtyping import Array, Float32
 
 from jaxcap.config import Extraction
+from jaxcap.layers.multi_head import sinusoids
 from jaxcap.vision.backbones.base import Backbone, Pixels, Tensors, imagenet_normalized
 from jaxcap.vision.backbones.layers import Dense
 from jaxcap.vision.backbones.published import Rule, renamed, to_flax_layout
-from jaxcap.vision.backbones.transformer import Block, BlockShape, layer_norm, sinusoids
+from jaxcap.vision.backbones.transformer import Block, BlockShape, layer_norm
 
 BASE = BlockShape(768, 12, 3072, partial(jax.nn.gelu, approximate=False), True, epsilon=1e-12)
 _PATCH = 16  # pixels on a token's side

@@ -1,0 +1,3 @@
+base: ../msvd/transformer.yaml
+data:
+  standard_split: msrvtt
