@@ -33,7 +33,7 @@ def _run(arguments: argparse.Namespace) -> int:
 
 
 def _is_override(word: str) -> bool:
-    return bool(re.match(r"(\w+\.[\w.]+|cache_dir)=", word)) and not os.path.lexists(word)
+    return bool(re.match(r"(\w+\.[\w.]+|decode|cache_dir)=", word)) and not os.path.lexists(word)
 
 
 def _with_plain_paths(words: list[str]) -> list[str]:

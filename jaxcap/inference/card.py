@@ -39,7 +39,7 @@ def model_card(trained: Trained, scores: dict[str, Any] | None) -> str:
         "It needs the Python module that defines it, which is not included.": (
             name not in models.names()
         ),
-        "Its training had not finished when it was exported.": not trained.finished,
+        "Its training had not finished when it was exported.": trained.unfinished is not None,
         "It started from another model, whose licence applies too.": config.train.init_from,
         "It started from word vectors, whose licence applies too.": config.text.word_vectors,
     }

@@ -82,7 +82,8 @@ class _Ensemble:
 
     def step(self, memory: list[Any], state: list[Any], words: list[Array], key: Key) -> Any:
         each = zip(self.models, memory, state, words, strict=True)
-        return [list(x) for x in zip(*(m.step(*own, key) for m, *own in each), strict=True)]
+        stepped = [model.step(own, before, word, key) for model, own, before, word in each]
+        return [list(parts) for parts in zip(*stepped, strict=True)]
 
     def logits(self, hidden: list[Array]) -> Float[Array, "items k vocabulary"]:
         each = [jax.nn.log_softmax(m.logits(h)) for m, h in zip(self.models, hidden, strict=True)]

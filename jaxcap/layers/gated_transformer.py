@@ -24,8 +24,8 @@ class MultiHeadAttention(nnx.Module):
         self, x: Tokens, source: Float[Array, "items n width"], mask: Bool[Array, "items n"]
     ) -> Tokens:
         key, value = jnp.split(self.key_value(source).astype(self.out.dtype), 2, axis=-1)
-        heads = (heads_of(y, self.heads) for y in (self.query(x), key, value))
-        return self.out(attend(*heads, mask[:, None, None])[0])
+        query, key, value = (heads_of(y, self.heads) for y in (self.query(x), key, value))
+        return self.out(attend(query, key, value, mask[:, None, None])[0])
 
 
 class Gate(nnx.Module):

@@ -5,6 +5,7 @@ cache, which is never reordered: each beam marks the entries that its own words 
 """
 
 from collections.abc import Callable
+from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -41,7 +42,7 @@ class Config(Settings, frozen=True):
 
 
 class Memory(NamedTuple):
-    sources: list[tuple[Heads, Heads]]  # each decoder layer's keys and values
+    sources: list[list[Heads]]  # each decoder layer's keys and values
     mask: Bool[Array, "items 1 1 tokens"]
 
 
@@ -95,10 +96,10 @@ class Model(Captioner):
         mask = jnp.concatenate([features[name].mask for name, _ in self.lengths], 1)[:, None, None]
         for number, layer in enumerate(self.encoder):
             own = fold(key, f"encoder {number}")
-            x = layer.attention(x, lambda y: attend(*self._heads(y, 3), mask)[0], own, "self")
+            x = layer.attention(x, partial(self._attend_within, mask=mask), own, "self")
             x = layer.feed_forward(x, jax.nn.relu, own, "feed")
         x = self.encoder_norm(x)
-        return Memory([tuple(self._heads(layer.source(x), 2)) for layer in self.decoder], mask)
+        return Memory([self._heads(layer.source(x), 2) for layer in self.decoder], mask)
 
     def start(self, memory: Memory, k: int, max_length: int) -> State:
         keys = memory.sources[0][0]
@@ -142,7 +143,7 @@ class Model(Captioner):
         causal = np.tri(packing.shape[-1], dtype=bool)
 
         def look_back(y: Array, number: int) -> Array:
-            return packing.pack(attend(*self._heads(packing.unpack(y), 3), causal)[0])
+            return packing.pack(self._attend_within(packing.unpack(y), causal))
 
         times = packing.pack(jnp.broadcast_to(jnp.arange(len(causal)), packing.shape))
         keys = None if key is None else packing.pack(spread(key, packing.shape))
@@ -154,7 +155,7 @@ class Model(Captioner):
         words: Tokens,
         times: Int[Array, "*tokens"],
         packing: Packing,
-        look_back: Callable[[Array, int], Array],
+        look_back: Callable[..., Array],
         key: Key,
     ) -> tuple[Tokens, Float[Array, "items heads queries tokens"]]:
         """The packed tokens' output, and the last layer's attention over the memory."""
@@ -162,7 +163,8 @@ class Model(Captioner):
 
         def look_across(y: Array, number: int) -> Array:
             (query,) = self._heads(packing.unpack(y).reshape(packing.shape[0], -1, width), 1)
-            context, own = attend(query, *memory.sources[number], memory.mask)
+            keys, values = memory.sources[number]
+            context, own = attend(query, keys, values, memory.mask)
             weights.append(own)
             return packing.pack(context.reshape(*packing.shape, width))
 
@@ -170,11 +172,17 @@ class Model(Captioner):
         x = dropout(words + 0.3 * places, self.config.dropout, key, "words")
         for number, layer in enumerate(self.decoder):
             own = fold(key, f"decoder {number}")
-            x = layer.attention(x, lambda y, n=number: look_back(y, n), own, "self")
-            x = layer.cross(x, lambda y, n=number: look_across(y, n), own, "cross")
+            x = layer.attention(x, partial(look_back, number=number), own, "self")
+            x = layer.cross(x, partial(look_across, number=number), own, "cross")
             x = layer.feed_forward(x, jax.nn.relu, own, "feed")
         # The table's rows are as long as those of the other models, which do not tie the output.
         return self.decoder_norm(x) * (4 * width**-0.5), weights[-1]
+
+    def _attend_within(
+        self, x: Float[Array, "*rows tokens 3*width"], mask: Bool[Array | np.ndarray, "..."]
+    ) -> Float[Array, "*rows tokens width"]:
+        query, keys, values = self._heads(x, 3)
+        return attend(query, keys, values, mask)[0]
 
     def _heads(self, x: Float[Array, "*rows tokens parts*width"], parts: int) -> list[Heads]:
         dtype = self.decoder[0].source.dtype

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
-from jaxcap.batch import END, PAD
+from jaxcap.batch import END, PAD, Array
 from jaxcap.data.corpus import Captions
 from jaxcap.decoding.cider import Sentences, Weights, shifted, similarities
 from jaxcap.metrics.ngrams import ORDERS

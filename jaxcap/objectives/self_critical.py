@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -37,7 +38,7 @@ def self_critical_loss(
     tokens, _ = sample(
         partial(next_logits, frozen, fixed),
         frozen.start(fixed, rows, max_length + 1),
-        fold(batch.key, "samples"),
+        cast(Array, fold(batch.key, "samples")),
         DecodeConfig(method="sample", beam_size=rows, max_length=max_length),
         greedy=jnp.arange(rows) == k if rows > k else None,
         force_end=False,
