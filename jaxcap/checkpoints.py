@@ -155,7 +155,7 @@ def _load(folder: Path, number: int, name: str) -> dict[str, np.ndarray]:
     path = folder / str(number)
     with _reading(path) as metadata:
         arrays = ocp.load_checkpointables(path, {name: None})[name]
-        if "checksums" in metadata and metadata["checksums"][name] != _checksum(arrays):
+        if metadata["checksums"][name] != _checksum(arrays):
             raise ValueError(f"its {name} are not as they were written")
     return arrays
 
@@ -165,7 +165,10 @@ def _reading(path: Path) -> Iterator[Any]:
     """Gives the checkpoint's own metadata."""
     try:
         with _alone():
-            yield ocp.checkpointables_metadata(path).custom_metadata
+            metadata = ocp.checkpointables_metadata(path).custom_metadata
+            if not metadata:
+                raise ValueError("it has no metadata")
+            yield metadata
     except (MemoryError, PermissionError):
         raise
     except Exception as error:  # Orbax, TensorStore and JSON fail in many ways

@@ -44,10 +44,8 @@ def extract(
     """Extracts the clips that the store lacks. Every clip needs its `digest`."""
     extractor = Extractor(extraction)
     name = f"{extractor.extraction.backbone} {extractor.extraction.output}"
-    folder = cache_root(cache_dir) / "features" / extractor.key
-    about = msgspec.structs.asdict(extractor.extraction)
-    store = Store(folder, extractor.dtype, extractor.row_shape, about)
-    keys = [_item_key(clip) for clip in clips]
+    store = open_store(extractor, cache_dir)
+    keys = [item_key(clip) for clip in clips]
     missing = {key: clip for key, clip in zip(keys, clips, strict=True) if key not in store}
     errors: dict[str, MediaError] = {}
 
@@ -67,7 +65,13 @@ def extract(
     return StoredFeatures(extractor, store, keys, errors)
 
 
-def _item_key(clip: Clip) -> str:
+def open_store(extractor: Extractor, cache_dir: str | Path | None) -> Store:
+    folder = cache_root(cache_dir) / "features" / extractor.key
+    about = msgspec.structs.asdict(extractor.extraction)
+    return Store(folder, extractor.dtype, extractor.row_shape, about)
+
+
+def item_key(clip: Clip) -> str:
     if not clip.digest:
         raise ValueError(f"{clip.path} has no digest")
     end = "" if clip.end is None else float(clip.end)
