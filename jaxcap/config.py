@@ -91,6 +91,7 @@ class SelfCriticalConfig(Settings, frozen=True):
     epochs: NonNegative = 0.0  # each visits every item once; 0 leaves the stage out
     batch_size: Count = 32  # items
     samples: Beams = 5
+    temperature: Positive = 1.0  # of the policy that is sampled and trained
     baseline: Literal["mean", "greedy"] = "mean"  # of the other samples, or the greedy caption
     optimizer: OptimizerConfig = OptimizerConfig(learning_rate=1e-4, clip_norm=1.0)
 

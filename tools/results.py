@@ -1,6 +1,6 @@
 """Trains every run behind docs/results.md, and rewrites that page's tables.
 
-Finished runs are not trained again, so this can be stopped and repeated.
+Run it as `python -m tools.results`. Finished runs are not trained again, so this can be stopped and repeated.
 """
 
 import argparse
@@ -12,15 +12,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
-from tabulate import tabulate
 
 from jaxcap.checkpoints import latest_progress
 from jaxcap.config_files import load_config
 from jaxcap.devices import reuse_memory
 from jaxcap.metrics.result import LABELS, Result, paired_test
 from jaxcap.training.job import train
+from tools.pages import rewrite, table
 
-PAGE = Path(__file__).parents[1] / "docs" / "results.md"
 SCORES = ("bleu_4", "meteor", "rouge_l", "cider")
 SEEDS = (0, 1, 2)
 GRU = "flickr8k/global_local_gru"
@@ -75,7 +74,7 @@ def runner(msrvtt: Path, flickr: Path) -> Runner:
         if name == GRU:
             captions, media = flickr / "Flickr8k.token.txt", flickr / "images"
         config = load_config(name, [f"data.captions={captions}", f"data.media={media}", *overrides])
-        run, evaluation = train(config, config.model["name"])
+        run, evaluation = train(config, Path(name).name)
         stages = run.folder / "test" / "stages.json"
         return Outcome(
             evaluation.result,
@@ -84,10 +83,6 @@ def runner(msrvtt: Path, flickr: Path) -> Runner:
         )
 
     return outcome
-
-
-def table(rows: list[list[str]], *headers: str) -> str:
-    return tabulate(rows, headers, "github", disable_numparse=True)
 
 
 def systems_table(outcome: Runner) -> str:
@@ -157,9 +152,7 @@ def main() -> None:
         "seeds": seeds_text,
         "claims": claims_table,
     }.items():
-        text, mark = section(outcome), f"<!-- {name} -->"
-        before, _, after = PAGE.read_text("utf-8").split(mark)
-        PAGE.write_text(f"{before}{mark}\n\n{text}\n\n{mark}{after}", "utf-8")
+        rewrite("results.md", name, section(outcome))
 
 
 if __name__ == "__main__":

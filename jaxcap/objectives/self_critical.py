@@ -39,7 +39,9 @@ def self_critical_loss(
         partial(next_logits, frozen, fixed),
         frozen.start(fixed, rows, max_length + 1),
         cast(Array, fold(batch.key, "samples")),
-        DecodeConfig(method="sample", beam_size=rows, max_length=max_length),
+        DecodeConfig(
+            method="sample", beam_size=rows, max_length=max_length, temperature=config.temperature
+        ),
         greedy=jnp.arange(rows) == k if rows > k else None,
         force_end=False,
     )
@@ -47,7 +49,7 @@ def self_critical_loss(
     own = rewards[:, :k]
     baseline = rewards[:, k:] if rows > k else (own.sum(1, keepdims=True) - own) / (k - 1)
     share = batch.rows[:, :1] / (k * batch.whole.rows[:, 0].sum())
-    loss = policy_loss(model, memory, tokens[:, :k], (own - baseline) * share)
+    loss = policy_loss(model, memory, tokens[:, :k], (own - baseline) * share, config.temperature)
     return loss, {"reward": (own * share).sum()}
 
 
@@ -56,11 +58,13 @@ def policy_loss(
     memory: Memory,
     tokens: Int[Array, "items k time"],
     advantages: Float[Array, "items k"],
+    temperature: float,
 ) -> Float[Array, ""]:
     """Minus the samples' log-probabilities, each times its advantage."""
     packing = Packing(tokens.shape)
     logits = model.logits(model.unroll_packed(memory, previous_words(model, tokens), packing, None))
     words, times = jnp.arange(logits.shape[-1]), packing.pack(jnp.indices(tokens.shape)[2])
     drawable = (words > UNKNOWN) | ((words == END) & (times[..., None] > 0))
-    losses = cross_entropy(jnp.where(drawable, logits, -1e30), packing.pack(tokens), 0.0)
+    logits = jnp.where(drawable, logits / temperature, -1e30)
+    losses = cross_entropy(logits, packing.pack(tokens), 0.0)
     return jnp.where(tokens == PAD, 0, packing.unpack(losses) * advantages[..., None]).sum()
