@@ -1,6 +1,6 @@
 """Trains every run behind docs/results.md, and rewrites that page's tables.
 
-Run it as `python -m tools.results`. Finished runs are not trained again, so this can be stopped and repeated.
+Run it as `python -m tools.results`. It does not train a finished run again.
 """
 
 import argparse

@@ -5,5 +5,3 @@ text:
 streams:
   appearance: {frames: 6, length: 6}
   grid: null
-train:
-  epochs: 8

@@ -1,0 +1,3 @@
+base: ../msvd/best.yaml
+data:
+  standard_split: msrvtt
