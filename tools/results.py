@@ -9,21 +9,23 @@ import statistics
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
 from jaxcap.checkpoints import latest_progress
 from jaxcap.config_files import load_config
 from jaxcap.devices import reuse_memory
+from jaxcap.inference.evaluation import Evaluation, evaluate
 from jaxcap.metrics.result import LABELS, Result, paired_test
+from jaxcap.run import Run
 from jaxcap.training.job import train
 from tools.pages import rewrite, table
 
 SCORES = ("bleu_4", "meteor", "rouge_l", "cider")
 SEEDS = (0, 1, 2)
 GRU = "flickr8k/global_local_gru"
-GRU_ABLATION = ("train.epochs=3", "train.validations=1")  # a shorter schedule, on both sides
+GRU_ABLATION = ("train.epochs=2", "train.validations=1")  # a shorter schedule, on both sides
 SYSTEMS = {
     "S2VT": "msrvtt900/s2vt",
     "DFS-CM": "msrvtt900/dfs_cm",
@@ -32,6 +34,33 @@ SYSTEMS = {
     "LSTM-GAN": "msrvtt900/lstm_gan",
     "Global-local GRU": GRU,
 }
+BEST = {"Best, video": "msrvtt900/best", "Best, image": "flickr8k/best"}
+PLAIN_SEARCH = ("decode.beam_size=3", "decode.length_penalty=0", "decode.consensus=false")
+NO_AIDS = ("train.label_smoothing=0", "train.averaging=0")
+RESNET = "streams.appearance={backbone: resnet50, frames: null}"
+
+
+class Ingredient(NamedTuple):
+    text: str
+    config: str
+    training: tuple[str, ...] = ()
+    decoding: tuple[str, ...] = PLAIN_SEARCH
+
+
+INGREDIENTS = (
+    Ingredient("The transformer on ResNet-50", "msrvtt900/transformer", (RESNET, *NO_AIDS)),
+    Ingredient("SigLIP in its place", "msrvtt900/transformer", NO_AIDS),
+    Ingredient("+ label smoothing and weight averaging", "msrvtt900/transformer"),
+    Ingredient("+ self-critical training", "msrvtt900/best"),
+    Ingredient("+ 5 beams, length penalty 1", "msrvtt900/best", (), ()),
+    Ingredient(
+        "The transformer on SigLIP's vector", "flickr8k/transformer", ("streams.grid=null",)
+    ),
+    Ingredient("+ its grid, at 4 x 4", "flickr8k/transformer"),
+    Ingredient("+ self-critical training", "flickr8k/best"),
+    Ingredient("+ 8 beams, length penalty 0.7", "flickr8k/best", (), ("decode.consensus=false",)),
+    Ingredient("+ consensus", "flickr8k/best", (), ()),
+)
 
 
 class Claim(NamedTuple):
@@ -66,15 +95,18 @@ class Outcome(NamedTuple):
 Runner = Callable[..., Outcome]  # of a system's name and overrides
 
 
-def runner(msrvtt: Path, flickr: Path) -> Runner:
+def trained(
+    data: dict[str, list[str]], name: str, *overrides: str
+) -> tuple[Run, Evaluation | None]:
+    """`data` has the overrides that name each data set's files."""
+    folder, _, stem = name.partition("/")
+    return train(load_config(name, [*data[folder], *overrides]), stem)
+
+
+def runner(data: dict[str, list[str]]) -> Runner:
     @cache
     def outcome(system: str, *overrides: str) -> Outcome:
-        name = SYSTEMS[system]
-        captions, media = msrvtt / "videodatainfo.json", msrvtt / "videos"
-        if name == GRU:
-            captions, media = flickr / "Flickr8k.token.txt", flickr / "images"
-        config = load_config(name, [f"data.captions={captions}", f"data.media={media}", *overrides])
-        run, evaluation = train(config, Path(name).name)
+        run, evaluation = trained(data, (SYSTEMS | BEST)[system], *overrides)
         stages = run.folder / "test" / "stages.json"
         return Outcome(
             evaluation.result,
@@ -85,9 +117,26 @@ def runner(msrvtt: Path, flickr: Path) -> Runner:
     return outcome
 
 
+def ingredients_table(data: dict[str, list[str]]) -> str:
+    rows, before = [], {}
+    for text, name, training, decoding in INGREDIENTS:
+        run, _ = trained(data, name, *training, "train.test=false")
+        result, folder = evaluate(run, "validation", decoding).result, name.partition("/")[0]
+        gain = difference(paired_test(result, before[folder])["cider"]) if folder in before else ""
+        rows.append([folder, text, *(f"{100 * result[key]:.1f}" for key in SCORES), gain])
+        before[folder] = result
+    return table(rows, "Data", "Ingredient", *(LABELS[key] for key in SCORES), "CIDEr gained")
+
+
+def difference(test: Any) -> str:
+    return "{:+.1f} ({:+.1f}, {:+.1f})".format(
+        *(100 * x for x in (test.difference, *test.interval))
+    )
+
+
 def systems_table(outcome: Runner) -> str:
     rows, notes = [], []
-    for system, name in SYSTEMS.items():
+    for system, name in (SYSTEMS | BEST).items():
         test, validation, stages = outcome(system)
         intervals = {
             key: "({:.1f}, {:.1f})".format(*(100 * x for x in pair))
@@ -122,13 +171,12 @@ def claims_table(outcome: Runner) -> str:
         )
         test = paired_test(ours, baseline)[claim.score]
         verdict = "holds" if test.difference > 0 else "reversed"
-        low, high = test.interval
         rows.append(
             [
                 f"{claim.system}: {claim.text}",
                 f"`{claim.baseline}`",
                 LABELS[claim.score],
-                f"{100 * test.difference:+.1f} ({100 * low:+.1f}, {100 * high:+.1f})",
+                difference(test),
                 f"{test.p_value:.3f}",
                 " / ".join(f"{r.captions['distinct_share']:.0%}" for r in (ours, baseline)),
                 verdict if test.p_value < 0.05 else "not shown",
@@ -146,13 +194,16 @@ def main() -> None:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("jaxcap").setLevel(logging.INFO)
     reuse_memory()
-    outcome = runner(arguments.msrvtt900, arguments.flickr8k)
-    for name, section in {
-        "systems": systems_table,
-        "seeds": seeds_text,
-        "claims": claims_table,
-    }.items():
-        rewrite("results.md", name, section(outcome))
+    video, images = arguments.msrvtt900, arguments.flickr8k
+    data = {
+        "msrvtt900": [f"data.captions={video}/videodatainfo.json", f"data.media={video}/videos"],
+        "flickr8k": [f"data.captions={images}/Flickr8k.token.txt", f"data.media={images}/images"],
+    }
+    outcome = runner(data)
+    rewrite("results.md", "systems", systems_table(outcome))
+    rewrite("results.md", "seeds", seeds_text(outcome))
+    rewrite("results.md", "claims", claims_table(outcome))
+    rewrite("results.md", "ingredients", ingredients_table(data))
 
 
 if __name__ == "__main__":

@@ -24,7 +24,13 @@ def self_critical_stage(config: Config, trains: Callable[[str], bool]) -> Stage:
     loss = partial(self_critical_loss, config=own, max_length=config.text.max_length)
     update = Update(loss, own.optimizer, trains)
     return Stage(
-        "self_critical", (update,), own.epochs, own.batch_size, by_item=True, tables=reward_tables
+        "self_critical",
+        (update,),
+        own.epochs,
+        own.batch_size,
+        by_item=True,
+        must_improve=True,
+        tables=reward_tables,
     )
 
 

@@ -46,6 +46,7 @@ class Stage:
     assessment: Assessment | None = None  # None: the validation CIDEr of its captions
     by_item: bool = False  # a row is an item instead of K captions, and an epoch visits each once
     paired: bool = False  # the objective reads rows in twos, so no shard or pass may split a pair
+    must_improve: bool = False  # the best checkpoint of the stage before stays in the running
     labels: Callable[[Any, ItemTokens], Float[np.ndarray, "items labels"]] | None = None
     tables: Callable[[Captions], Any] | None = None  # of the training split, for `Batch.tables`
 

@@ -75,7 +75,7 @@ class Trainer:
                 if progress.done and progress.stage == len(stages) - 1:
                     break
                 if progress.done:
-                    progress = Progress(progress.stage + 1, offset=progress.number)
+                    progress = _entering(stages[progress.stage + 1], progress)
                 progress = self._run(
                     stages[progress.stage], progress, weights, archive, stop_request
                 )
@@ -191,6 +191,13 @@ class Trainer:
                 f"Any checkpoints in {self.folder} are from before that. Lower the learning rate "
                 "or set the optimizer's clip_norm."
             )
+
+
+def _entering(stage: Stage, before: Progress) -> Progress:
+    start = Progress(before.stage + 1, offset=before.number)
+    if stage.must_improve:
+        return replace(start, best=before.best, best_score=before.best_score)
+    return start
 
 
 def _ranked(stage: Stage, progress: Progress, scores: dict[str, float]) -> Progress:

@@ -230,3 +230,16 @@ def test_the_documented_own_model_trains(train_toy, tmp_path, monkeypatch):
     train_toy(NAME, tmp_path / "run", *more)
     first, second = (line["loss"] for line in read_log(tmp_path / "run"))
     assert second < first
+
+
+def test_self_critical_training_that_does_not_help_is_not_kept(
+    train_toy, finished, tmp_path, monkeypatch
+):
+    scores = iter([0.5, 0.4, 0.3, 0.2])
+    monkeypatch.setattr(
+        "jaxcap.training.loop.caption_judge", lambda *_: lambda _: {"cider": next(scores)}
+    )
+    more = "train.self_critical.epochs=1", "train.checkpoint_every=10", "train.test=false"
+    run, _ = train_toy("quickstart", tmp_path, *more)
+    assert read_log(tmp_path)[-1]["stage"] == "self_critical"
+    np.testing.assert_equal(run.best_weights(), finished.best_weights())
