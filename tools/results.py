@@ -9,7 +9,7 @@ import statistics
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
@@ -17,7 +17,7 @@ from jaxcap.checkpoints import latest_progress
 from jaxcap.config_files import load_config
 from jaxcap.devices import reuse_memory
 from jaxcap.inference.evaluation import Evaluation, evaluate
-from jaxcap.metrics.result import LABELS, Result, paired_test
+from jaxcap.metrics.result import LABELS, Difference, Result, paired_test
 from jaxcap.run import Run
 from jaxcap.training.job import train
 from tools.pages import rewrite, table
@@ -99,8 +99,8 @@ def trained(
     data: dict[str, list[str]], name: str, *overrides: str
 ) -> tuple[Run, Evaluation | None]:
     """`data` has the overrides that name each data set's files."""
-    folder, _, stem = name.partition("/")
-    return train(load_config(name, [*data[folder], *overrides]), stem)
+    config = load_config(name, [*data[name.partition("/")[0]], *overrides])
+    return train(config, config.model["name"])
 
 
 def runner(data: dict[str, list[str]]) -> Runner:
@@ -128,7 +128,7 @@ def ingredients_table(data: dict[str, list[str]]) -> str:
     return table(rows, "Data", "Ingredient", *(LABELS[key] for key in SCORES), "CIDEr gained")
 
 
-def difference(test: Any) -> str:
+def difference(test: Difference) -> str:
     return "{:+.1f} ({:+.1f}, {:+.1f})".format(
         *(100 * x for x in (test.difference, *test.interval))
     )
