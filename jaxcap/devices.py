@@ -1,9 +1,9 @@
-"""Devices as one data-parallel mesh, and compilation for them."""
+"""Devices as one data-parallel mesh, and their set-up."""
 
 import ctypes
 import os
 import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,6 @@ from jaxcap.batch import Batch
 from jaxcap.cache import cache_root
 from jaxcap.errors import UserError
 
-GPU_OPTIONS: dict[str, Any] = {}
 GPU_FILES = Path("/dev")
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from malloc.h
 
@@ -99,7 +98,3 @@ class Devices:
             return 0  # every process would have to read them all
         limit = (self.first.memory_stats() or {}).get("bytes_limit")
         return limit // 4 if limit else 2**29
-
-    def jit(self, function: Callable[..., Any], **options: Any) -> Any:
-        tuning = GPU_OPTIONS if self.first.platform == "gpu" else None
-        return jax.jit(function, compiler_options=tuning, **options)

@@ -34,9 +34,7 @@ class Search:
     def __init__(self, system: System, decode: DecodeConfig, devices: Devices) -> None:
         self.system, self.devices = system, devices
         self.decode = replace(decode, max_length=decode.max_length or system.config.text.max_length)
-        self.compiled = devices.jit(
-            self.hypotheses, in_shardings=(devices.everywhere, devices.by_item)
-        )
+        self.compiled = jax.jit(self.hypotheses, in_shardings=(devices.everywhere, devices.by_item))
 
     def hypotheses(self, weights: Weights, features: Features) -> Hypotheses:
         """Encoding and decoding, as a pure function. The best caption is first."""

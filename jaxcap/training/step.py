@@ -91,7 +91,7 @@ class Step:
         self._passes, self._devices = passes, devices.count
         self._optimizers = [optimizer(update.optimizer, steps) for update in stage.updates]
         self._initial = jax.jit(self._initial_optimizers, out_shardings=devices.everywhere)
-        self._compiled = devices.jit(
+        self._compiled = jax.jit(
             self._advance,
             in_shardings=(devices.everywhere, devices.batch, devices.everywhere),
             out_shardings=devices.everywhere,

@@ -41,7 +41,7 @@ def assessment_judge(system: System, stage: Stage, held_out: Material) -> Judge:
     def outputs(weights: Weights, batch: Batch) -> dict[str, jax.Array]:
         return assessment.outputs(system.skeleton(weights), batch)
 
-    compiled = devices.jit(outputs, in_shardings=(devices.everywhere, devices.batch))
+    compiled = jax.jit(outputs, in_shardings=(devices.everywhere, devices.batch))
 
     def assess(weights: Weights) -> dict[str, float]:
         parts, weights = [], devices.replicate(weights)

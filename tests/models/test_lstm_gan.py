@@ -4,7 +4,7 @@ import pytest
 
 from jaxcap.devices import Devices
 from jaxcap.objectives import adversarial
-from jaxcap.training.step import Step, with_features
+from jaxcap.training.step import Resident, Step, with_resident
 from tests.toys import toy_batches, toy_features, toy_system
 
 
@@ -28,14 +28,14 @@ def test_the_discriminator_learns_to_tell_a_fitting_caption_from_another_clips()
     system, weights, captions = toy_system("lstm_gan", rate)
     devices, stage = Devices(), system.stages()[1]
     step, batches = Step(system.skeleton, stage, 500, devices), toy_batches(system, captions)
-    resident = devices.replicate(toy_features(system))
+    resident = devices.replicate(Resident(toy_features(system)))
     state = step.initial(devices.replicate(jax.tree.map(np.array, weights)))
     for index in range(500):
         state, _ = step(state, batches[index], resident)
 
     @jax.jit
     def outputs(weights, batch):
-        return stage.assessment.outputs(system.skeleton(weights), with_features(batch, resident))
+        return stage.assessment.outputs(system.skeleton(weights), with_resident(batch, resident))
 
     scores = stage.assessment.summarize(jax.device_get(outputs(state.weights, batches[500])))
     assert min(scores.values()) > 0.85, scores
