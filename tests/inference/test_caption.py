@@ -15,7 +15,7 @@ import jaxcap
 from jaxcap import caption
 from jaxcap.clip import Clip
 from jaxcap.data.shapes import write_video
-from jaxcap.inference.model import Model
+from jaxcap.inference.model import Model, load_model
 from jaxcap.inference.trained import load_trained
 from jaxcap.vision.media import decode, duration
 
@@ -33,12 +33,12 @@ def models():
 
 @pytest.fixture
 def command(exported, models, capsys, monkeypatch):
-    def load(*arguments):  # tracing a model again for each command would double the tests' time
-        if arguments not in models:
-            models[arguments] = jaxcap.load(*arguments)
-        return models[arguments]
+    def load(paths, overrides):  # tracing a model for each command would double the tests' time
+        if (key := (*paths, *overrides)) not in models:
+            models[key] = load_model(paths, overrides)
+        return models[key]
 
-    monkeypatch.setattr("jaxcap.inference.captioning.load", load)
+    monkeypatch.setattr("jaxcap.inference.captioning.load_model", load)
 
     def run(*words, model=exported):
         capsys.readouterr()

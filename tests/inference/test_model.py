@@ -8,6 +8,7 @@ import jaxcap
 from jaxcap import UserError, caption, export
 from jaxcap.clip import Clip
 from jaxcap.features.extractor import Extractor
+from jaxcap.inference.formats import Candidate
 from jaxcap.inference.model import Model
 from jaxcap.inference.search import Search
 from jaxcap.inference.trained import Trained
@@ -53,9 +54,9 @@ def test_batches_have_three_sizes_and_a_single_clip_the_smallest(run, monkeypatc
 
     def record(self, weights, batches, size):
         sizes.append(size)
-        yield [""] * len(batches[0]["appearance"].mask)
+        yield [[Candidate("", 0.0)]] * len(batches[0]["appearance"].mask)
 
-    monkeypatch.setattr(Search, "captions", record)
+    monkeypatch.setattr(Search, "rankings", record)
     model = jaxcap.load(run.folder, "decode.batch_size=64")
     for count in range(1, 70):
         model.caption([{"appearance": np.zeros((1, *run.record.shapes["appearance"]))}] * count)

@@ -16,8 +16,8 @@ from tests.toys import MODELS, SCENES, sentences, toy_batches, toy_features, toy
 
 
 class Subject:
-    def __init__(self, name):
-        self.system, self.weights, self.captions = toy_system(name)
+    def __init__(self, name, *overrides):
+        self.system, self.weights, self.captions = toy_system(name, *overrides)
         self.features = toy_features(self.system)
         size = len(self.system.vocabulary.words)
         self.tokens = np.random.default_rng(0).integers(UNKNOWN, size, (len(SCENES), 3, 7))
@@ -97,7 +97,9 @@ def test_a_beam_scores_what_teacher_forcing_gives_it(subject):
     close(scores[found], np.where(tokens == PAD, 0, chosen[..., 0]).sum(-1)[found])
 
 
-def test_it_overfits_a_tiny_set(subject):
+@pytest.mark.parametrize("model", MODELS)
+def test_it_overfits_a_tiny_set(model):
+    subject = Subject(model, "model.dropout=0")
     system, devices = subject.system, Devices()
     update = Update(likelihood, OptimizerConfig(learning_rate=0.01, schedule="cosine"))
     step = Step(system.skeleton, Stage("fit", (update,), 1, 1), 400, devices)
