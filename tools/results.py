@@ -125,7 +125,7 @@ def ingredients_table(data: dict[str, list[str]]) -> str:
         gain = difference(paired_test(result, before[folder])["cider"]) if folder in before else ""
         rows.append([folder, text, *(f"{100 * result[key]:.1f}" for key in SCORES), gain])
         before[folder] = result
-    return table(rows, "Data", "Ingredient", *(LABELS[key] for key in SCORES), "CIDEr gained")
+    return table(rows, "Data", "Ingredient", *(LABELS[key] for key in SCORES), "Gain (95%)")
 
 
 def difference(test: Difference) -> str:
@@ -148,7 +148,8 @@ def systems_table(outcome: Runner) -> str:
             shown = ", ".join(f"`{key}` {100 * value:.1f}" for key, value in figures.items())
             notes.append(f"- {system}'s {stage} on the test split: {shown}.")
     headers = "System", "Data", *(LABELS[key] for key in SCORES), "Validation CIDEr"
-    return "\n".join([table(rows, *headers), "", *notes])
+    legend = "Brackets hold 95% bootstrap intervals over the items."
+    return "\n".join([table(rows, *headers), "", legend, "", *notes])
 
 
 def seeds_text(outcome: Runner) -> str:
