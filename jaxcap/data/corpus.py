@@ -47,7 +47,7 @@ class Captions:
             map(numbers.__getitem__, chain.from_iterable(captions)), np.int32
         )
         known = np.where(self.spelled < len(vocabulary.words), self.spelled, UNKNOWN)
-        self.tokens = np.append(known, PAD).astype(np.int32)
+        self.tokens = np.append(known, np.int32(PAD)).astype(np.int32)
 
     def by_item(self) -> list[Int[np.ndarray, " _"]]:
         edges = self.starts[np.concatenate([[0], self.counts.cumsum()])]
