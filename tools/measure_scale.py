@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from string import ascii_lowercase
 
 import numpy as np
 
@@ -38,10 +39,11 @@ def generate(folder: Path, items: int) -> None:
     (folder / "media").mkdir(parents=True)
     for item, name in enumerate(names):
         (folder / "media" / name).write_bytes(b"P6 1 1 255 " + item.to_bytes(3))
-    captions = [
-        {"image_id": row // 5, "caption": " ".join(f"w{n}" for n in rng.integers(WORDS, size=size))}
-        for row, size in enumerate(rng.integers(8, 14, 5 * items))
-    ]
+    words = np.array(["".join(word) for word in rng.choice(list(ascii_lowercase), (WORDS, 6))])
+    texts = [" ".join(rng.choice(words, size)) for size in rng.integers(8, 14, 5 * items)]
+    # A hyphen in every tenth caption sends it through the tokeniser's slow rules.
+    texts[::10] = [text.replace(" ", "-", 1) for text in texts[::10]]
+    captions = [{"image_id": row // 5, "caption": text} for row, text in enumerate(texts)]
     images = [{"id": item, "file_name": name} for item, name in enumerate(names)]
     write_json(folder / "captions.json", {"images": images, "annotations": captions})
     config = load_config(CONFIG, settings(folder))

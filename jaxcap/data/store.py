@@ -12,6 +12,7 @@ is written only after its rows are on disk, and a line that is cut short is igno
 
 import json
 import math
+import mmap
 import os
 import time
 import uuid
@@ -67,10 +68,13 @@ class Store:
     def __getitem__(self, key: str) -> Rows:
         shard, first, count = self._items[key]
         if shard not in self._maps:
-            shape = (self._shard_rows[shard], *self.row_shape)
-            # A plain view, since slicing a `memmap` is several times slower.
-            self._maps[shard] = np.asarray(np.memmap(shard, self.dtype, "r", shape=shape))
-        return self._maps[shard][first : first + count]
+            with shard.open("rb") as file:
+                size = self._shard_rows[shard] * self._row_bytes
+                self._maps[shard] = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)
+        mapped, start, size = self._maps[shard], first * self._row_bytes, count * self._row_bytes
+        # Asks for these rows alone. Left to page faults, the system reads several times as much.
+        mapped.madvise(mmap.MADV_WILLNEED, start - (into := start % mmap.PAGESIZE), into + size)
+        return np.ndarray((count, *self.row_shape), self.dtype, mapped, start)
 
     def add(self, items: Iterable[tuple[str, Rows]]) -> None:
         """Appends items as they come. A kill loses only those since the last commit."""
@@ -141,7 +145,7 @@ class Store:
     def _read_indexes(self) -> None:
         self._items: dict[str, tuple[Path, int, int]] = {}
         self._shard_rows: dict[Path, int] = {}
-        self._maps: dict[Path, np.ndarray] = {}
+        self._maps: dict[Path, mmap.mmap] = {}
         for index in sorted(self.folder.glob("*.index")):
             # The index is read before the size, since its writer may still be appending.
             lines = index.read_bytes().splitlines()
