@@ -81,6 +81,11 @@ class Devices:
     def __str__(self) -> str:
         return f"{self.count} x {self.first.device_kind}"
 
+    def put(self, tree: Any, sharding: Any) -> Any:
+        """A CPU program with inputs still in flight runs on another thread: see `reuse_memory`."""
+        placed = jax.device_put(tree, sharding)
+        return jax.block_until_ready(placed) if self.first.platform == "cpu" else placed
+
     def replicate(self, tree: Any) -> Any:
         if self.local:
             return jax.device_put(tree, self.everywhere)
@@ -89,7 +94,7 @@ class Devices:
     def assemble(self, share: Batch) -> Batch:
         """The whole batch, from each process's share."""
         if self.local:
-            return share
+            return self.put(share, self.batch) if share.features else share
         return jax.tree.map(jax.make_array_from_process_local_data, self.batch, share)
 
     def room_for_features(self) -> int:

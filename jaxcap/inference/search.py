@@ -66,7 +66,7 @@ class Search:
                 if count < size:
                     filled = np.minimum(np.arange(size), count - 1)
                     features = jax.tree.map(lambda x, rows=filled: x[rows], features)
-                features = jax.device_put(features, self.devices.by_item)
+                features = self.devices.put(features, self.devices.by_item)
                 # Reading a batch late lets the host prepare the next while the device searches.
                 previous, pending = pending, (self.compiled(weights, features), count)
                 if previous:
