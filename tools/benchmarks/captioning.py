@@ -23,7 +23,6 @@ SHARED_CAPTIONS = 5
 class Effort(NamedTuple):
     """How much work a measurement takes on a kind of device."""
 
-    precisions: tuple[str, ...]
     training_batches: int  # in one call
     search_batches: int
     screening_batches: int
@@ -31,8 +30,8 @@ class Effort(NamedTuple):
 
 
 EFFORTS = {
-    "cpu": Effort(("float32", "bfloat16"), 4, 2, 1, 2048),
-    "cuda": Effort(("float32", "bfloat16", "float16"), 16, 4, 4, 8192),
+    "cpu": Effort(4, 2, 1, 2048),
+    "cuda": Effort(16, 4, 4, 8192),
 }
 
 
@@ -80,7 +79,7 @@ def row(job: str, model: str, options: Options) -> Row:
     ours, builders, captions = contest(job, work)
     count, brief = effort.screening_batches, options.seconds / 5
     winners = {
-        name: screen(build, effort.precisions, options.compile, count, brief)
+        name: screen(build, machine.precisions(), options.compile, count, brief)
         for name, build in builders.items()
     }
     sides = {"ours": ours} | {name: winner.side for name, winner in winners.items()}

@@ -24,7 +24,7 @@ from jaxcap.features.network import Network
 from jaxcap.vision.backbones import load_backbone
 from jaxcap.vision.backbones.catalog import BACKBONES, RESNETS
 from jaxcap.vision.backbones.resnet import RESNET50
-from tools.benchmarks import torch_backbones
+from tools.benchmarks import machine, torch_backbones
 from tools.benchmarks.timing import compare
 
 MODELS = tuple(name for name in BACKBONES if name != "tiny")
@@ -60,7 +60,7 @@ def _row(model: str, rounds: int, min_seconds: float, torch_compile: bool) -> di
 
     reference = _folded(_reference(model))
     batch_sizes = {network.batch_size, min(count, 4 * network.batch_size)}
-    options = product(("float32", "bfloat16"), batch_sizes, {False, torch_compile})
+    options = product(machine.precisions(), batch_sizes, {False, torch_compile})
     variants = {str(option): Variant(*option) for option in options}
     theirs = {name: _torch_side(reference, pixels, device, v) for name, v in variants.items()}
     trial = compare(theirs, 1, min_seconds / 2)

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import torch
 
+from jaxcap.layers.precision import resolve_precision
 from tools.benchmarks.timing import compare
 
 
@@ -22,6 +23,14 @@ def torch_device() -> str:
     if device == "cuda" and not torch.cuda.is_available():
         raise RuntimeError("JAX sees a GPU and PyTorch does not: install PyTorch with CUDA.")
     return device
+
+
+def precisions() -> tuple[str, ...]:
+    """Those worth trying. Where a CPU lacks bfloat16, PyTorch emulates it 7 to 30 times slower."""
+    if torch_device() == "cuda":
+        return "float32", "bfloat16", "float16"
+    emulated = platform.machine() == "x86_64" and resolve_precision("auto") == "float32"
+    return ("float32",) if emulated else ("float32", "bfloat16")
 
 
 def tune_torch() -> None:
