@@ -47,7 +47,7 @@ def assessment_judge(system: System, stage: Stage, held_out: Material) -> Judge:
         parts, weights = [], devices.replicate(weights)
         for batch in batches.read(range(batches.steps(1)), held_out.part):
             real = batch.rows[:, 0]
-            found = compiled(weights, jax.device_put(batch, devices.batch))
+            found = compiled(weights, devices.put(batch, devices.batch))
             parts.append({name: np.asarray(rows)[real] for name, rows in found.items()})
         return assessment.summarize({k: np.concatenate([p[k] for p in parts]) for k in parts[0]})
 
