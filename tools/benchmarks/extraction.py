@@ -11,7 +11,7 @@ import json
 import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from itertools import product
+from itertools import product, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +34,7 @@ _DETR_SIZE = 320
 class Variant(NamedTuple):
     precision: str
     batch_size: int
-    compiled: bool
+    compiled: bool = False
 
 
 def rows(
@@ -60,11 +60,17 @@ def _row(model: str, rounds: int, min_seconds: float, torch_compile: bool) -> di
 
     reference = _folded(_reference(model))
     batch_sizes = {network.batch_size, min(count, 4 * network.batch_size)}
-    options = product(machine.precisions(), batch_sizes, {False, torch_compile})
-    variants = {str(option): Variant(*option) for option in options}
-    theirs = {name: _torch_side(reference, pixels, device, v) for name, v in variants.items()}
-    trial = compare(theirs, 1, min_seconds / 2)
-    best = min(trial, key=lambda name: trial[name].median)
+    theirs, trial = {}, {}
+
+    def fastest_with(variants: Iterable[Variant]) -> Variant:
+        for variant in variants:
+            theirs[variant] = _torch_side(reference, pixels, device, variant)
+            trial[variant] = compare({"only": theirs[variant]}, 1, min_seconds / 2)["only"]
+        return min(trial, key=lambda variant: trial[variant].median)
+
+    best = fastest_with(starmap(Variant, product(machine.precisions(), batch_sizes)))
+    if torch_compile:
+        best = fastest_with([best._replace(compiled=True)])
 
     with ThreadPoolExecutor(network.threads) as pool:
 
@@ -86,7 +92,7 @@ def _row(model: str, rounds: int, min_seconds: float, torch_compile: bool) -> di
         "baseline_rate": count / baseline.median,
         "baseline_spread": baseline.spread,
         "baseline_compile_seconds": trial[best].compile_seconds,
-        **{f"baseline_{name}": value for name, value in variants[best]._asdict().items()},
+        **{f"baseline_{name}": value for name, value in best._asdict().items()},
     }
 
 
