@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cache
 
 import msgspec
 import xxhash
@@ -10,7 +9,7 @@ from msgspec.structs import replace
 
 from jaxcap.cache import cache_root
 from jaxcap.clip import Clip
-from jaxcap.config import SPLITS, Config, Extraction, Split, Stream
+from jaxcap.config import SPLITS, Config, Split, Stream
 from jaxcap.data.corpus import Part
 from jaxcap.data.dataset import Dataset, load_dataset
 from jaxcap.data.problems import Kind, Problem, Skipped, report
@@ -18,7 +17,7 @@ from jaxcap.data.shapes import draw_data_set
 from jaxcap.data.streams import Rows, StreamTable
 from jaxcap.errors import UserError
 from jaxcap.features.extractor import Extractor
-from jaxcap.features.stored import StoredFeatures, extract
+from jaxcap.features.stored import extract
 from jaxcap.shard import WHOLE, Shard
 from jaxcap.vision.backbones import resolve_extraction
 from jaxcap.vision.backbones.weights import RANDOM, weights_file
@@ -112,19 +111,14 @@ def prepare(
 ) -> Prepared:
     """Extracts the features that the store lacks, for a shard of these splits' items."""
     wanted = shard.of([i for i, item in enumerate(dataset.items) if item.split in splits])
-    failures: dict[int, str] = {}
-
-    @cache
-    def stored(extraction: Extraction) -> StoredFeatures:
-        assert dataset.clips is not None
-        features = extract(extraction, [dataset.clips[i] for i in wanted], config.cache_dir)
-        failures.update({wanted[i]: str(error) for i, error in features.failures.items()})
-        return features
-
+    extractions = [s.extraction for n, s in config.streams.items() if n not in dataset.features]
+    clips = [dataset.clips[i] for i in wanted] if dataset.clips else []
+    stored = extract(extractions, clips, config.cache_dir)
+    failures = {wanted[i]: str(error) for x in stored.values() for i, error in x.failures.items()}
     sources: dict[str, tuple[Stream, Rows, dict[int, int]]] = {
         name: (stream, dataset.features[name], {i: i for i in wanted})
         if name in dataset.features
-        else (stream, stored(stream.extraction), {i: n for n, i in enumerate(wanted)})
+        else (stream, stored[stream.extraction], {i: n for n, i in enumerate(wanted)})
         for name, stream in config.streams.items()
     }
     failed = [(dataset.items[i], reason) for i, reason in sorted(failures.items())]

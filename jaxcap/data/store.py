@@ -16,7 +16,7 @@ import mmap
 import os
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -77,24 +77,34 @@ class Store:
         return np.ndarray((count, *self.row_shape), self.dtype, mapped, start)
 
     def add(self, items: Iterable[tuple[str, Rows]]) -> None:
-        """Appends items as they come. A kill loses only those since the last commit."""
+        with self.adding() as put:
+            for key, rows in items:
+                put(key, rows)
+
+    @contextmanager
+    def adding(self) -> Iterator[Callable[[str, Rows], None]]:
+        """Gives a function that appends an item. A kill loses only those since the last commit."""
         # The time in the name puts older shards first, so a later duplicate changes nothing.
         shard = self.folder / f"{time.time_ns():020d}-{uuid.uuid4().hex}"
         lines: list[str] = []
         written, committed = 0, -math.inf
         with self._writing():
             self._write_header()
+
+        def put(key: str, rows: Rows) -> None:
+            nonlocal written, committed
+            if rows.shape[1:] != self.row_shape or rows.dtype != self.dtype or not len(rows):
+                raise ValueError(f"{key}: {rows.dtype}{rows.shape} does not fit {self._layout}")
+            with self._writing(), shard.with_suffix(".rows").open("ab") as file:
+                file.write(np.ascontiguousarray(rows).data)
+            lines.append(json.dumps([key, written, len(rows)]) + "\n")
+            written += len(rows)
+            if time.monotonic() - committed >= _COMMIT_SECONDS:
+                self._commit(shard, lines)
+                committed = time.monotonic()
+
         try:
-            for key, rows in items:
-                if rows.shape[1:] != self.row_shape or rows.dtype != self.dtype or not len(rows):
-                    raise ValueError(f"{key}: {rows.dtype}{rows.shape} does not fit {self._layout}")
-                with self._writing(), shard.with_suffix(".rows").open("ab") as file:
-                    file.write(np.ascontiguousarray(rows).data)
-                lines.append(json.dumps([key, written, len(rows)]) + "\n")
-                written += len(rows)
-                if time.monotonic() - committed >= _COMMIT_SECONDS:
-                    self._commit(shard, lines)
-                    committed = time.monotonic()
+            yield put
         finally:
             self._commit(shard, lines)
         self._read_indexes()

@@ -1,11 +1,10 @@
 """Features of a list of clips, extracted once and then read from the store."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import closing
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import msgspec
-import numpy as np
 from tqdm import tqdm
 
 from jaxcap.cache import cache_root
@@ -13,6 +12,7 @@ from jaxcap.clip import Clip
 from jaxcap.config import Extraction
 from jaxcap.data.store import Rows, Store
 from jaxcap.features.extractor import Extractor
+from jaxcap.features.passes import Pass, group_by_pass
 from jaxcap.vision.frames import MediaError
 
 
@@ -39,30 +39,40 @@ class StoredFeatures:
 
 
 def extract(
-    extraction: Extraction, clips: Sequence[Clip], cache_dir: str | Path | None = None
-) -> StoredFeatures:
-    """Extracts the clips that the store lacks. Every clip needs its `digest`."""
-    extractor = Extractor(extraction)
-    name = f"{extractor.extraction.backbone} {extractor.extraction.output}"
-    store = open_store(extractor, cache_dir)
+    extractions: Iterable[Extraction], clips: Sequence[Clip], cache_dir: str | Path | None = None
+) -> dict[Extraction, StoredFeatures]:
+    """Extracts the clips that the stores lack. Every clip needs its `digest`."""
     keys = [item_key(clip) for clip in clips]
-    missing = {key: clip for key, clip in zip(keys, clips, strict=True) if key not in store}
-    errors: dict[str, MediaError] = {}
+    found: dict[Extraction, StoredFeatures] = {}
+    for group in group_by_pass(extractions):
+        extractors = {extraction: Extractor(extraction) for extraction in group}
+        stores = {e: open_store(extractor, cache_dir) for e, extractor in extractors.items()}
+        errors = _fill(stores, dict(zip(keys, clips, strict=True)))
+        found |= {e: StoredFeatures(extractors[e], stores[e], keys, errors) for e in group}
+    return found
 
-    def extracted() -> Iterator[tuple[str, np.ndarray]]:
-        total = len(set(keys))
-        bar = tqdm(desc=name, total=total, initial=total - len(missing), unit="clip", mininterval=1)
-        with bar, closing(extractor.run(missing.values())) as results:
+
+def _fill(stores: dict[Extraction, Store], clips: dict[str, Clip]) -> dict[str, MediaError]:
+    """Runs one pass over the clips that any store lacks, and gives the errors by key."""
+    missing = {k: clip for k, clip in clips.items() if any(k not in s for s in stores.values())}
+    errors: dict[str, MediaError] = {}
+    if not missing:
+        return errors
+    name = f"{next(iter(stores)).backbone} {' and '.join(e.output for e in stores)}"
+    done = len(clips) - len(missing)
+    with ExitStack() as stack:
+        puts = [(store, stack.enter_context(store.adding())) for store in stores.values()]
+        bar = tqdm(desc=name, total=len(clips), initial=done, unit="clip", mininterval=1)
+        with bar, closing(Pass(list(stores)).run(missing.values())) as results:
             for key, result in zip(missing, results, strict=True):
                 if isinstance(result, MediaError):
                     errors[key] = result
                 else:
-                    yield key, result
+                    for (store, put), rows in zip(puts, result, strict=True):
+                        if key not in store:
+                            put(key, rows)
                 bar.update()
-
-    if missing:
-        store.add(extracted())
-    return StoredFeatures(extractor, store, keys, errors)
+    return errors
 
 
 def open_store(extractor: Extractor, cache_dir: str | Path | None) -> Store:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import cached_property
-from itertools import groupby, tee
+from itertools import chain, groupby, tee
 from pathlib import Path
 from typing import Any, overload
 
@@ -20,7 +20,8 @@ from jaxcap.clip import Clip
 from jaxcap.data.streams import stack_clips
 from jaxcap.devices import Devices, cache_compilations
 from jaxcap.errors import UserError, listing
-from jaxcap.features.extractor import Extractor, Source
+from jaxcap.features.extractor import Extractor
+from jaxcap.features.passes import Pass, Source, group_by_pass
 from jaxcap.inference.ensemble import ensemble
 from jaxcap.inference.formats import Ranking
 from jaxcap.inference.search import Search
@@ -56,6 +57,7 @@ class Model:
             if trained.sources[name] != OUTSIDE
         }
         self._extractors = {e: Extractor(e) for e in self._extractions.values()}
+        self._passes = [Pass(group) for group in group_by_pass(self._extractors)]
 
     @overload
     def caption(self, inputs: Input) -> str: ...  # type: ignore[overload-overlap]
@@ -134,16 +136,19 @@ class Model:
     def _extracted(self, media: Iterable[Media]) -> Generator[StreamRows | MediaError, None, None]:
         if not self._extractors:
             self.require_backbones()
-        copies = tee(map(_source, media), len(self._extractors))
+        copies = tee(map(_source, media), len(self._passes))
+        order = [extraction for one in self._passes for extraction in one.group]
         with ExitStack() as stack:
             running = [
-                stack.enter_context(closing(extractor.run(copy)))
-                for extractor, copy in zip(self._extractors.values(), copies, strict=True)
+                stack.enter_context(closing(one.run(copy)))
+                for one, copy in zip(self._passes, copies, strict=True)
             ]
             for results in zip(*running, strict=True):
-                rows = dict(zip(self._extractors, results, strict=True))
-                error = next((x for x in results if isinstance(x, MediaError)), None)
-                yield error or {name: rows[e] for name, e in self._extractions.items()}
+                if error := next((x for x in results if isinstance(x, MediaError)), None):
+                    yield error
+                    continue
+                rows = dict(zip(order, chain(*results), strict=True))
+                yield {name: rows[e] for name, e in self._extractions.items()}
 
     def _reduced(self, rows: StreamRows) -> Features:
         return {name: stack_clips([rows[name]], stream) for name, stream in self._streams.items()}

@@ -12,10 +12,12 @@ from jaxcap.clip import Clip
 from jaxcap.config import Extraction, Stream
 from jaxcap.data.shapes import write_video
 from jaxcap.errors import UserError
-from jaxcap.features import extractor as extractor_module
+from jaxcap.features import passes
 from jaxcap.features.extractor import Extractor
-from jaxcap.features.stored import extract
+from jaxcap.features.network import Network
+from jaxcap.features.stored import extract as extract_all
 from jaxcap.vision.backbones import load_backbone, save_backbone
+from jaxcap.vision.backbones.catalog import outline_backbone
 from jaxcap.vision.media import MediaError
 
 TINY = Extraction("tiny", size=32)
@@ -23,6 +25,10 @@ TINY = Extraction("tiny", size=32)
 
 def tiny(**changes):
     return msgspec.structs.replace(TINY, **changes)
+
+
+def extract(extraction, clips, folder):
+    return extract_all([extraction], clips, folder)[extraction]
 
 
 def noise(frames, seed=0):
@@ -97,11 +103,11 @@ def test_pixels_need_no_weights(clips, tmp_path):
 
 
 def test_memory_does_not_grow_with_a_videos_length(tmp_path, monkeypatch):
-    monkeypatch.setattr(extractor_module, "_BYTES_AHEAD", 0)
+    monkeypatch.setattr(passes, "_BYTES_AHEAD", 0)
     write_video(tmp_path / "long.mp4", np.zeros((3000, 32, 32, 3), np.uint8))
     extractor = Extractor(tiny(size=64))
     next(extractor.run([noise(1)]))
-    extractor._network.threads = 2
+    extractor._pass._network.threads = 2
     tracemalloc.start()
     (rows,) = extractor.run([Clip(tmp_path / "long.mp4")])
     _, peak = tracemalloc.get_traced_memory()
@@ -151,8 +157,31 @@ def test_only_missing_content_is_extracted(clips, tmp_path, monkeypatch):
     second = extract(TINY, [image, moved, image], tmp_path)
     assert not second.failures
     np.testing.assert_array_equal(second[1], first[0])
-    monkeypatch.delattr(extractor_module, "load_backbone")
+    monkeypatch.delattr(passes, "load_backbone")
     assert extract(TINY, [moved, image], tmp_path).key == first.key
+
+
+def test_a_vector_and_its_grid_come_from_one_pass(clips, tmp_path, monkeypatch):
+    wanted = [TINY, tiny(frames=2), tiny(output="grid"), tiny(output="pixels")]
+    alone = {x: extract(x, clips, tmp_path / "alone") for x in wanted}
+    extract(TINY, clips[:1], tmp_path / "together")  # one of the two stores has a start
+    runs, original = [], passes.Pass.run
+    monkeypatch.setattr(passes.Pass, "run", lambda *args: runs.append(1) or original(*args))
+    together = extract_all(wanted, clips, tmp_path / "together")
+    assert len(runs) == 3
+    for extraction, stored in together.items():
+        assert (stored.key, list(stored.failures)) == (alone[extraction].key, [1])
+        for index in (0, 2):
+            np.testing.assert_allclose(stored[index], alone[extraction][index], rtol=2e-3)
+
+
+def test_a_second_output_does_not_repeat_the_network():
+    def flops(*others):
+        network = Network(load_backbone(TINY), 32, others)
+        program = network._forward.lower(network._weights[0], np.zeros((2, 32, 32, 3), np.uint8))
+        return program.compile().cost_analysis()["flops"]
+
+    assert flops(outline_backbone(tiny(output="grid"))) < 1.2 * flops()
 
 
 def test_every_device_is_used_and_pyav_is_not_needed_for_arrays(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 import jaxcap
 from jaxcap import UserError, caption, export
 from jaxcap.clip import Clip
-from jaxcap.features.extractor import Extractor
+from jaxcap.features.passes import Pass
 from jaxcap.inference.formats import Candidate
 from jaxcap.inference.model import Model
 from jaxcap.inference.search import Search
@@ -65,8 +65,8 @@ def test_batches_have_three_sizes_and_a_single_clip_the_smallest(run, monkeypatc
 
 
 def test_streams_share_an_extraction(monkeypatch):
-    runs, original = [], Extractor.run
-    monkeypatch.setattr(Extractor, "run", lambda *args: runs.append(1) or original(*args))
+    runs, original = [], Pass.run
+    monkeypatch.setattr(Pass, "run", lambda *args: runs.append(1) or original(*args))
     system, weights, _ = toy_system("eolm_an", "streams.objects.frames=2")
     model = Model(Trained(system, weights, dict.fromkeys(system.shapes, "digest")))
     rows = model.features(np.zeros((6, 16, 16, 3), np.uint8))
