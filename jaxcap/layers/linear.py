@@ -61,8 +61,8 @@ class Dense(nnx.Module):
 
 
 class LayerNorm(nnx.Module):
-    def __init__(self, width: int) -> None:
-        self.scale = nnx.Param(np.ones(width, np.float32))
+    def __init__(self, width: int, gain: float = 1.0) -> None:
+        self.scale = nnx.Param(np.full(width, gain, np.float32))
         self.bias = nnx.Param(np.zeros(width, np.float32))
 
     def __call__(self, x: Float[Array, "*rows width"]) -> Float[Array, "*rows width"]:

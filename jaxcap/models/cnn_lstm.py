@@ -24,6 +24,8 @@ from jaxcap.vision.backbones import load_backbone, save_backbone
 from jaxcap.vision.backbones.catalog import outline_backbone
 
 Gates = Float[Array, "items gates"]
+# Image vectors share a large mean. At full scale, Adam's first steps along it saturate the gates.
+_IMAGE_GAIN = 0.1
 
 
 class FineTuneConfig(Settings, frozen=True):
@@ -49,7 +51,7 @@ class Model(Captioner):
         self.rate = config.dropout
         extraction = replace(inputs.streams["pixels"].extraction, output="pooled")
         self.backbone = (outline_backbone if init.rng is None else load_backbone)(extraction)
-        self.image_norm = LayerNorm(self.backbone.width)
+        self.image_norm = LayerNorm(self.backbone.width, _IMAGE_GAIN)
         self.image = Dense(self.backbone.width, config.width, init)
         self.image_gates = Dense(config.width, 4 * config.width, init, bias=None, gain=0.5)
         self.decoder = LSTM(config.word_width, config.width, init)
