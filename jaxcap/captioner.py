@@ -31,6 +31,7 @@ Words = Float[Array, "items k word_width"]
 Hidden = Float[Array, "items k hidden"]
 WordSequence = Float[Array, "items k time word_width"]
 HiddenSequence = Float[Array, "items k time hidden"]
+Packed = Float[Array, "shards tokens hidden"]  # the output at the real tokens
 Stepped = tuple[Hidden, State, dict[str, Array]]  # the last holds attention weights by stream
 
 
@@ -80,18 +81,11 @@ class Captioner(nnx.Module, abc.ABC):
 
     def unroll(self, memory: Memory, words: WordSequence, key: Key) -> HiddenSequence:
         """Teacher forcing. A model may override this with something faster and equal."""
-
-        def step(state: State, inputs: tuple[Words, Array]) -> tuple[State, Hidden]:
-            hidden, state, _ = self.step(memory, state, inputs[0], fold(key, inputs[1]))
-            return state, hidden
-
-        _, k, length, _ = words.shape
-        inputs = time_major(words), jnp.arange(length)
-        return item_major(scan(step, self.start(memory, k, length), inputs)[1])
+        return _teacher_forced(self, memory, words, None, key)
 
     def unroll_packed(
         self, memory: Memory, words: WordSequence, packing: Packing, key: Key
-    ) -> Float[Array, "shards tokens hidden"]:
+    ) -> Packed:
         """`unroll` at the real tokens. A model may override this to skip the padding's work."""
         return packing.pack(self.unroll(memory, words, key))
 
@@ -123,6 +117,32 @@ class Captioner(nnx.Module, abc.ABC):
         """Writes any trained parts that are of use without the rest of the model."""
 
 
+class PackedCaptioner(Captioner):
+    """A model that skips the padding's work. In `step`, no caption may read another's row."""
+
+    def unroll(self, memory: Memory, words: WordSequence, key: Key) -> HiddenSequence:
+        packing = Packing(words.shape[:3])
+        return packing.unpack(self.unroll_packed(memory, words, packing, key))
+
+    def unroll_packed(
+        self, memory: Memory, words: WordSequence, packing: Packing, key: Key
+    ) -> Packed:
+        """A model may override this with something faster and equal."""
+        return packing.pack(_teacher_forced(self, memory, words, packing, key))
+
+
+def _teacher_forced(
+    model: Captioner, memory: Memory, words: WordSequence, packing: Packing | None, key: Key
+) -> HiddenSequence:
+    def step(state: State, inputs: tuple[Words, Array]) -> tuple[State, Hidden]:
+        hidden, state, _ = model.step(memory, state, inputs[0], fold(key, inputs[1]))
+        return state, hidden
+
+    _, k, length, _ = words.shape
+    inputs = time_major(words), jnp.arange(length)
+    return item_major(scan(step, model.start(memory, k, length), inputs, packing)[1])
+
+
 def next_logits(
     model: Captioner, memory: Memory, state: State, tokens: Int[Array, "items k"]
 ) -> tuple[Float[Array, "items k vocabulary"], State]:
@@ -137,10 +157,12 @@ def rollout(
     choose: Callable[[Hidden, Array], tuple[Words, Any]],
     shape: tuple[int, int, int],
     key: Key,
+    packing: Packing | None = None,
 ) -> Any:
     """Runs `[items, k, time]` steps, each reading the word that `choose` made from the last.
 
     `choose(hidden, t)` also returns what to keep of step `t`; that comes back with a time axis.
+    `packing` is as in `scan`.
     """
     items, k, length = shape
 
@@ -150,7 +172,7 @@ def rollout(
         return (state, words), kept
 
     first = model.start(memory, k, length), model.embed(jnp.full((items, k), START))
-    return jax.tree.map(item_major, scan(step, first, jnp.arange(length))[1])
+    return jax.tree.map(item_major, scan(step, first, jnp.arange(length), packing)[1])
 
 
 def time_major(x: Float[Array, "items k time *rest"]) -> Float[Array, "time items k *rest"]:

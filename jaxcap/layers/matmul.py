@@ -9,16 +9,22 @@ as the cotangents of dummy scan inputs, the "slots", whose values are never read
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxcap.layers.live_rows import LiveRows
+from jaxcap.layers.packing import Packing
+
 Carry = TypeVar("Carry")
 Slot = tuple[Array, Array]  # a product's input and its output's gradient
 Axes = Sequence[int]
 Product = Callable[[Array, Array], Array]
+
+_LARGE_MATRIX = 2**16  # values; below it, a product costs less than rearranging its rows
+_FEW = range(6, 65)  # rows
 
 
 def matmul(x: Float[Array, "*rows n"], w: Float[Array, "*groups n m"]) -> Float[Array, "*rows m"]:
@@ -35,9 +41,16 @@ def product(x: Float[Array, "*rows n"], w: Float[Array, "*groups n m"]) -> Float
 
 
 def scan(
-    step: Callable[[Carry, Any], tuple[Carry, Any]], carry: Carry, xs: Any
+    step: Callable[[Carry, Any], tuple[Carry, Any]],
+    carry: Carry,
+    xs: Any,
+    packing: Packing | None = None,
 ) -> tuple[Carry, Any]:
-    """`lax.scan` for steps that call `matmul`."""
+    """`lax.scan` for steps that call `matmul`.
+
+    With a `packing`, products on `[items, k]` rows may skip captions that have ended. So no
+    caption may read another's row, and outputs at the padding must go unused.
+    """
     calls: list[tuple[Array, tuple[int, ...]]] = []
 
     def record(x: Array, w: Array) -> Array:
@@ -46,17 +59,20 @@ def scan(
 
     with _using(record):
         jax.eval_shape(lambda c, x: step(c, jax.tree.map(lambda a: a[0], x)), carry, xs)
-    length = len(jax.tree.leaves(xs)[0])
-    slots = [_open_slots(w, (length, *rows)) for w, rows in calls]
-    frozen = [jax.lax.stop_gradient(w) for w, _ in calls]
-    transposed = [w.mT for w in frozen]
+    length, live = len(jax.tree.leaves(xs)[0]), LiveRows.of(packing)
+    factors, slots = [], []
+    for w, rows in calls:
+        skips = packing and _is_large(w) and rows[w.ndim - 2 :] == packing.shape[:2]
+        frozen = jax.lax.stop_gradient(w)
+        factors.append(_Factor(frozen, frozen.mT, live if skips else None))
+        slots.append(_open_slots(w, (length, *rows), factors[-1].live))
 
-    def taped_step(carry: Carry, inputs: tuple[Any, list[Slot]]) -> tuple[Carry, Any]:
-        pending = zip(frozen, transposed, inputs[1], strict=True)
-        with _using(lambda x, _: _taped_product(x, *next(pending))):
+    def taped_step(carry: Carry, inputs: tuple[Any, list[Slot], Array]) -> tuple[Carry, Any]:
+        pending = zip(factors, inputs[1], strict=True)
+        with _using(lambda x, _: _taped_product(x, *next(pending), inputs[2])):
             return step(carry, inputs[0])
 
-    return jax.lax.scan(taped_step, carry, (xs, slots))
+    return jax.lax.scan(taped_step, carry, (xs, slots, jnp.arange(length)))
 
 
 def _contract(a: Array, b: Array, axes: tuple[Axes, Axes], groups: tuple[Axes, Axes]) -> Array:
@@ -101,36 +117,65 @@ def for_stack(x: Array, dtype: jnp.dtype) -> Array:
     return x.astype(dtype).view(stack_type(dtype))
 
 
+def _is_large(w: Array) -> bool:
+    return w.shape[-2] * w.shape[-1] >= _LARGE_MATRIX
+
+
+class _Factor(NamedTuple):
+    """A matrix that every step of a scan multiplies by."""
+
+    w: Array
+    transposed: Array
+    live: LiveRows | None
+
+    def times(self, x: Array, t: Array) -> Array:
+        return self.live.apply(self._times, x, t) if self.live else self._times(x)
+
+    def _times(self, x: Array) -> Array:
+        """A CPU repacks the right operand at every call, so a few rows go there instead of `w`."""
+        flat = x.reshape(*self.w.shape[:-2], -1, x.shape[-1])
+        if jax.default_backend() != "cpu" or not (_is_large(self.w) and flat.shape[-2] in _FEW):
+            return _dot(x, self.w)
+        keep = jax.lax.optimization_barrier  # or XLA would swap the operands back
+        y = keep(_dot(keep(self.transposed), keep(flat.mT.astype(self.w.dtype))))
+        return y.mT.reshape(*x.shape[:-1], -1)
+
+
 @jax.custom_vjp
-def _taped_product(x: Array, w: Array, transposed: Array, slot: Slot) -> Array:
-    return _dot(x, w)
+def _taped_product(x: Array, factor: _Factor, slot: Slot, t: Array) -> Array:
+    return factor.times(x, t)
 
 
-def _taped_forward(x: Array, w: Array, transposed: Array, slot: Slot) -> tuple[Array, Slot]:
-    return _dot(x, w), (for_stack(x, w.dtype), transposed)
+def _taped_forward(x: Array, factor: _Factor, slot: Slot, t: Array) -> tuple[Array, Any]:
+    back = _Factor(factor.transposed, factor.w, factor.live)
+    return factor.times(x, t), (for_stack(x, factor.w.dtype), back, t)
 
 
-def _taped_backward(saved: tuple[Array, Array], g: Array) -> tuple[Array, None, None, Slot]:
-    x, transposed = saved
-    return _dot(g, transposed), None, None, (x, for_stack(g, transposed.dtype))
+def _taped_backward(
+    saved: tuple[Array, _Factor, Array], g: Array
+) -> tuple[Array, None, Slot, None]:
+    x, back, t = saved
+    return back.times(g, t), None, (x, for_stack(g, back.w.dtype)), None
 
 
 _taped_product.defvjp(_taped_forward, _taped_backward)
 
 
-def _open_slots(w: Array, rows: tuple[int, ...]) -> Slot:
+def _open_slots(w: Array, rows: tuple[int, ...], live: LiveRows | None) -> Slot:
     """Slots for all steps, whose cotangents become `w`'s. `rows` starts with the time axis."""
-    (*_, n, m), dtype, groups = w.shape, w.dtype, range(1, w.ndim - 1)
+    (*groups, n, m), dtype = w.shape, w.dtype
 
-    def zeros(w: Array) -> Slot:
+    def zeros(w: Array, live: LiveRows | None) -> Slot:
         return jnp.zeros((*rows, n), stack_type(dtype)), jnp.zeros((*rows, m), stack_type(dtype))
 
-    def backward(saved: None, stacks: Slot) -> tuple[Array]:
-        return (_weight_gradient(stacks[0].view(dtype), stacks[1].view(dtype), groups),)
+    def backward(live: LiveRows | None, stacks: Slot) -> tuple[Array, None]:
+        x, g = ((live.pack(stack) if live else stack).view(dtype) for stack in stacks)
+        first = 0 if live else 1
+        return _weight_gradient(x, g, range(first, first + len(groups))), None
 
     slots = jax.custom_vjp(zeros)
-    slots.defvjp(lambda w: (zeros(w), None), backward)
-    return slots(w)
+    slots.defvjp(lambda w, live: (zeros(w, live), live), backward)
+    return slots(w, live)
 
 
 _current: ContextVar[Product] = ContextVar("product", default=_product)

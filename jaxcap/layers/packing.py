@@ -1,5 +1,6 @@
 """Moves between padded captions and their real tokens alone."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -24,6 +25,12 @@ class Packing(NamedTuple):
         spread = x if self.real is None else _move(x, self._places(), self.real)
         return spread.reshape(*self.shape, *x.shape[2:])
 
+    def apply(
+        self, f: Callable[[Array], Array], x: Shaped[Array, "items k time n"]
+    ) -> Shaped[Array, "items k time m"]:
+        """`f`, which treats each token alone, on the real tokens. Padding may be anything."""
+        return f(x) if self.real is None else self.unpack(f(self.pack(x)))
+
     def _places(self) -> Int[Array, "shards positions"]:
         """The inverse of `real`."""
         assert self.real is not None
@@ -34,8 +41,12 @@ class Packing(NamedTuple):
         )
 
 
-def _take(x: Array, rows: Array) -> Array:
-    return jax.vmap(lambda x, rows: jnp.take(x, rows, axis=0, mode="fill", fill_value=0))(x, rows)
+def take_rows(x: Array, rows: Int[Array, " rows"], axis: int = 0) -> Array:
+    """A row that is out of range is zero."""
+    return jnp.take(x, rows, axis=axis, mode="fill", fill_value=0)
+
+
+_take = jax.vmap(take_rows)
 
 
 @jax.custom_vjp

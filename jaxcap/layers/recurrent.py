@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxcap.layers.linear import Dense, Init
 from jaxcap.layers.matmul import scan
+from jaxcap.layers.packing import Packing
 
 Tree = TypeVar("Tree")
 RECURRENT_GAIN = 3**-0.5  # uniform within 1 / sqrt(width)
@@ -46,7 +47,11 @@ def for_each_caption(tree: Tree, k: int) -> Tree:
 
 
 def _run_lstm(
-    recurrent: Dense, state: LSTMState, projected: Array, mask: Array | None
+    recurrent: Dense,
+    state: LSTMState,
+    projected: Array,
+    mask: Array | None,
+    packing: Packing | None = None,
 ) -> tuple[LSTMState, Array]:
     def step(state: LSTMState, inputs: tuple[Array, Array | None]) -> tuple[LSTMState, Array]:
         gates, real = inputs
@@ -55,7 +60,7 @@ def _run_lstm(
             new = jax.tree.map(lambda a, b: jnp.where(real[..., None], a, b), new, state)
         return new, new.hidden
 
-    return scan(step, state, (projected, mask))
+    return scan(step, state, (projected, mask), packing)
 
 
 class LSTM(nnx.Module):
@@ -72,10 +77,14 @@ class LSTM(nnx.Module):
         projected: Float[Array, "time *rows gates"],
         state: LSTMState | None = None,
         mask: Bool[Array, "time *rows"] | None = None,
+        packing: Packing | None = None,
     ) -> tuple[LSTMState, Float[Array, "time *rows width"]]:
-        """The last state and every output. A masked step leaves the state as it was."""
+        """The last state and every output. A masked step leaves the state as it was.
+
+        `packing` is as in `scan`.
+        """
         state = state or LSTMState.zeros(*projected.shape[1:-1], self.width)
-        return _run_lstm(self.recurrent, state, projected, mask)
+        return _run_lstm(self.recurrent, state, projected, mask, packing)
 
 
 class BiLSTM(nnx.Module):
@@ -118,11 +127,13 @@ class GRU(nnx.Module):
         candidate = jnp.tanh(candidate + jax.nn.sigmoid(reset + from_reset) * from_candidate)
         return candidate + jax.nn.sigmoid(update + from_update) * (hidden - candidate)
 
-    def run(self, projected: Float[Array, "time *rows gates"]) -> Float[Array, "time *rows width"]:
-        """Every output, from the zero state."""
+    def run(
+        self, projected: Float[Array, "time *rows gates"], packing: Packing | None = None
+    ) -> Float[Array, "time *rows width"]:
+        """Every output, from the zero state. `packing` is as in `scan`."""
 
         def step(hidden: Array, gates: Array) -> tuple[Array, Array]:
             hidden = self.step(hidden, gates)
             return hidden, hidden
 
-        return scan(step, jnp.zeros((*projected.shape[1:-1], self.width)), projected)[1]
+        return scan(step, jnp.zeros((*projected.shape[1:-1], self.width)), projected, packing)[1]

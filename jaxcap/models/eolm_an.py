@@ -8,7 +8,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from jaxcap.batch import Features, Masked
-from jaxcap.captioner import Captioner, Inputs, Stepped, Words
+from jaxcap.captioner import Inputs, PackedCaptioner, Stepped, Words
 from jaxcap.config import Count, Settings, Share
 from jaxcap.errors import UserError
 from jaxcap.layers.attention import AdditiveAttention, Source
@@ -82,7 +82,7 @@ class Memory(NamedTuple):
     joint: Source | None  # all their tokens together
 
 
-class Model(Captioner):
+class Model(PackedCaptioner):
     def __init__(self, config: Config, inputs: Inputs, init: Init) -> None:
         inputs.require(*STREAMS)
         if inputs.streams["appearance"].length != inputs.streams["motion"].length:

@@ -9,11 +9,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxcap.batch import Features
+from jaxcap.batch import Features, Unordered
 from jaxcap.captioner import (
-    Captioner,
-    HiddenSequence,
     Inputs,
+    Packed,
+    PackedCaptioner,
     Stepped,
     Words,
     WordSequence,
@@ -25,6 +25,7 @@ from jaxcap.config import Count, Settings, Share
 from jaxcap.layers.attention import DotAttention, Source
 from jaxcap.layers.linear import Dense, Init
 from jaxcap.layers.noise import Key, dropout
+from jaxcap.layers.packing import Packing
 from jaxcap.layers.recurrent import GRU
 
 
@@ -45,11 +46,11 @@ class Memory(NamedTuple):
 class State(NamedTuple):
     summary: Float[Array, "items k width"]  # a_t
     forward: Float[Array, "items k width"]
-    history: Float[Array, "items k time gates"]  # the backward GRU's projected inputs
-    position: Int[Array, "items k"]
+    ancestors: Int[Array, "items k time"]  # the row that held this caption at each step
+    history: Unordered  # the position, and the backward GRU's gates `[time, items, k, gates]`
 
 
-class Model(Captioner):
+class Model(PackedCaptioner):
     def __init__(self, config: Config, inputs: Inputs, init: Init) -> None:
         inputs.require("grid")
         width, grid = config.width, inputs.width("grid")
@@ -83,46 +84,71 @@ class Model(Captioner):
     def start(self, memory: Memory, k: int, max_length: int) -> State:
         rows = memory.global_gates.shape[0], k
         zeros = jnp.zeros((*rows, self.width))
-        history = jnp.zeros((*rows, max_length, 3 * self.backward_width))
-        return State(zeros, zeros, history, jnp.zeros(rows, jnp.int32))
+        history = jnp.int32(0), jnp.zeros((max_length, *rows, 3 * self.backward_width))
+        return State(zeros, zeros, jnp.zeros((*rows, max_length), jnp.int32), Unordered(history))
 
     def step(self, memory: Memory, state: State, words: Words, key: Key) -> Stepped:
         words = dropout(words, self.rate, key, "words")
         summary = self.summary.step(state.summary, self.summary.project(words))
-        inputs, skip, extras = self._attend(memory, summary)
+        inputs, skip, extras = self._attend(memory, summary, Packing((*words.shape[:2], 1)))
         ahead, back = jnp.split(memory.global_gates[:, None], [3 * self.width], axis=-1)
         hidden = forward = self.forward.step(state.forward, self.forward.project(inputs) + ahead)
-        history, t = state.history, state.position[0, 0]
+        t, history = state.history.tree
+        ancestors = state.ancestors.at[..., t].set(jnp.arange(words.shape[1]))
         if gru := self.backward:
             gates = gru.project(inputs) + back
-            history = history.at[:, :, t].set(gates)
-            backward = jax.lax.fori_loop(
-                0, t, lambda i, h: gru.step(h, history[:, :, t - 1 - i]), gru.step(None, gates)
-            )
+            history = history.at[t].set(gates)
+            backward = _read_backwards(gru, gru.step(None, gates), history, ancestors, t)
             hidden = jnp.concatenate([forward, backward], axis=-1)
-        state = State(summary, forward, history, state.position + 1)
+        state = State(summary, forward, ancestors, Unordered((t + 1, history)))
         return dropout(hidden + skip, self.rate, key, "output"), state, extras
 
-    def unroll(self, memory: Memory, words: WordSequence, key: Key) -> HiddenSequence:
-        words = time_major(dropout(words, self.rate, key, "words"))
-        summary = item_major(self.summary.run(self.summary.project(words)))
-        inputs, skip, _ = self._attend(memory, summary)
-        inputs = time_major(inputs)
-        ahead, back = jnp.split(memory.global_gates[:, None], [3 * self.width], axis=-1)
-        hidden = self.forward.run(self.forward.project(inputs) + ahead)
+    def unroll_packed(
+        self, memory: Memory, words: WordSequence, packing: Packing, key: Key
+    ) -> Packed:
+        def gates(gru: GRU, x: Array, fixed: Array | int = 0) -> Float[Array, "time items k gates"]:
+            return time_major(packing.apply(gru.project, x) + fixed)
+
+        words = dropout(words, self.rate, key, "words")
+        summary = item_major(self.summary.run(gates(self.summary, words), packing))
+        inputs, skip, _ = self._attend(memory, summary, packing)
+        ahead, back = jnp.split(memory.global_gates[:, None, None], [3 * self.width], axis=-1)
+        hidden = self.forward.run(gates(self.forward, inputs, ahead), packing)
         if gru := self.backward:
-            backward = _read_prefixes_backwards(gru, gru.project(inputs) + back)
+            backward = _read_prefixes_backwards(gru, gates(gru, inputs, back))
             hidden = jnp.concatenate([hidden, backward], axis=-1)
-        return dropout(item_major(hidden) + skip, self.rate, key, "output")
+        return packing.pack(dropout(item_major(hidden) + skip, self.rate, key, "output"))
 
     def _attend(
-        self, memory: Memory, summary: Float[Array, "items *rows width"]
+        self, memory: Memory, summary: Float[Array, "items *rows width"], packing: Packing
     ) -> tuple[Array, Array | float, dict[str, Array]]:
         """The GRUs' input `[c_t, a_t]`, the output's term `W_c c_t`, and the attention weights."""
         if not (self.attention and self.query and self.skip and memory.local):
             return summary, 0.0, {}
-        context, weights = self.attention(memory.local, self.query(summary) * self.width**-0.5)
-        return jnp.concatenate([context, summary], axis=-1), self.skip(context), {"grid": weights}
+        query = packing.apply(self.query, summary) * self.width**-0.5
+        context, weights = self.attention(memory.local, query)
+        inputs = jnp.concatenate([context, summary], axis=-1)
+        return inputs, packing.apply(self.skip, context), {"grid": weights}
+
+
+def _read_backwards(
+    gru: GRU,
+    hidden: Float[Array, "items k width"],
+    history: Float[Array, "time items k gates"],
+    ancestors: Int[Array, "items k time"],
+    t: Int[Array, ""],
+) -> Float[Array, "items k width"]:
+    """The state after reading each caption's own gates, from step `t - 1` down to 0."""
+
+    def gates_at(step: Array) -> Array:
+        items = jnp.arange(len(ancestors))[:, None]
+        return history.at[step, items, ancestors[..., step]].get(mode="promise_in_bounds")
+
+    # Gates are fetched a step ahead: fused into the GRU's equations, the fetch slows them down.
+    def read(done: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        return gru.step(*carry), gates_at(t - 2 - done)
+
+    return jax.lax.fori_loop(0, t, read, (hidden, gates_at(t - 1)))[0]
 
 
 def _read_prefixes_backwards(

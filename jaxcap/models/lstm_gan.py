@@ -10,7 +10,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from jaxcap.batch import Features
-from jaxcap.captioner import Captioner, Inputs, Stepped, Words
+from jaxcap.captioner import Inputs, PackedCaptioner, Stepped, Words
 from jaxcap.config import (
     Count,
     NonNegative,
@@ -90,7 +90,7 @@ class Memory(NamedTuple):
     outputs: Source | None
 
 
-class Model(Captioner):
+class Model(PackedCaptioner):
     def __init__(self, config: Config, inputs: Inputs, init: Init) -> None:
         inputs.require("appearance")
         super().__init__(inputs, config.word_width, config.width, init)

@@ -12,7 +12,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from jaxcap.batch import Batch, Features
-from jaxcap.captioner import Captioner, Inputs, Stepped, Words, masked_mean
+from jaxcap.captioner import Inputs, PackedCaptioner, Stepped, Words, masked_mean
 from jaxcap.config import (
     Count,
     Natural,
@@ -129,7 +129,7 @@ class Memory(NamedTuple):
     first_input: Float[Array, "items 1 word_width"]
 
 
-class Model(Captioner):
+class Model(PackedCaptioner):
     def __init__(self, config: Config, inputs: Inputs, init: Init) -> None:
         super().__init__(inputs, config.word_width, None, init)
         self.config = config

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 
 from jaxcap.batch import Features
 from jaxcap.captioner import (
-    Captioner,
-    HiddenSequence,
     Inputs,
+    Packed,
+    PackedCaptioner,
     Stepped,
     Words,
     WordSequence,
@@ -23,6 +23,7 @@ from jaxcap.captioner import (
 from jaxcap.config import Count, Settings, Share
 from jaxcap.layers.linear import Dense, Init
 from jaxcap.layers.noise import Key, dropout
+from jaxcap.layers.packing import Packing
 from jaxcap.layers.recurrent import LSTM, LSTMState, for_each_caption
 
 
@@ -37,7 +38,7 @@ class States(NamedTuple):
     upper: LSTMState  # reads the lower LSTM and the previous word
 
 
-class Model(Captioner):
+class Model(PackedCaptioner):
     def __init__(self, config: Config, inputs: Inputs, init: Init) -> None:
         inputs.require("appearance")
         super().__init__(inputs, config.word_width, config.width, init)
@@ -67,11 +68,17 @@ class Model(Captioner):
         state = States(for_each_caption(lower, words.shape[1]), upper)
         return dropout(upper.hidden, self.rate, key, "output"), state, {}
 
-    def unroll(self, memory: States, words: WordSequence, key: Key) -> HiddenSequence:
+    def unroll_packed(
+        self, memory: States, words: WordSequence, packing: Packing, key: Key
+    ) -> Packed:
         _, k, length, _ = words.shape
-        bias = self.lower.project.bias.get_value()
-        _, lower = self.lower.run(jnp.tile(bias, (length, 1, 1)), memory.lower)
-        words = time_major(dropout(words, self.rate, key, "words"))
-        gates = self.upper.project(lower)[:, :, None] + self.word_gates(words)
-        _, upper = self.upper.run(gates, for_each_caption(memory.upper, k))
-        return dropout(item_major(upper), self.rate, key, "output")
+        bias = jnp.tile(self.lower.project.bias.get_value(), (length, 1, 1, 1))
+        lower = item_major(
+            self.lower.run(bias, for_each_caption(memory.lower, 1), packing=packing)[1]
+        )
+        gates = packing.apply(self.upper.project, lower) if k == 1 else self.upper.project(lower)
+        gates += packing.apply(self.word_gates, dropout(words, self.rate, key, "words"))
+        _, upper = self.upper.run(
+            time_major(gates), for_each_caption(memory.upper, k), packing=packing
+        )
+        return packing.pack(dropout(item_major(upper), self.rate, key, "output"))

@@ -16,7 +16,7 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxcap.batch import Features, Unordered
-from jaxcap.captioner import Captioner, HiddenSequence, Inputs, Stepped, Words, WordSequence
+from jaxcap.captioner import Inputs, PackedCaptioner, Stepped, Words, WordSequence
 from jaxcap.config import LONGEST_CAPTION, Count, Natural, Settings, Share
 from jaxcap.layers.linear import Dense, Init, LayerNorm
 from jaxcap.layers.matmul import for_stack, stack_type
@@ -47,8 +47,8 @@ class Memory(NamedTuple):
 
 
 class State(NamedTuple):
-    own: Bool[Array, "items k time*k"]  # the cache entries of each caption's words
-    cache: Unordered  # the position, and each layer's keys and values
+    own: Bool[Array, "items k entries"]  # the cache entries of each caption's words
+    cache: Unordered  # the position, and each layer's transposed keys and its values
 
 
 class Sublayer(nnx.Module):
@@ -73,7 +73,7 @@ class Layer(nnx.Module):
         self.feed_forward = Sublayer(config, config.feed_forward, 1, init)
 
 
-class Model(Captioner):
+class Model(PackedCaptioner):
     def __init__(self, config: Config, inputs: Inputs, init: Init) -> None:
         super().__init__(inputs, config.width, None, init)
         self.config, width = config, config.width
@@ -104,24 +104,25 @@ class Model(Captioner):
     def start(self, memory: Memory, k: int, max_length: int) -> State:
         keys = memory.sources[0][0]
         items, heads, _, depth = keys.shape
-        empty = jnp.zeros((items, heads, max_length * k, depth), stack_type(keys.dtype))
-        cache = Unordered((jnp.int32(0), [[empty, empty] for _ in self.decoder]))
-        return State(jnp.zeros((items, k, max_length * k), bool), cache)
+        entries = -(-max_length * k // 16) * 16  # whole vector registers
+        empty = jnp.zeros((items, heads, entries, depth), stack_type(keys.dtype))
+        cache = Unordered((jnp.int32(0), [[empty.mT, empty] for _ in self.decoder]))
+        return State(jnp.zeros((items, k, entries), bool), cache)
 
     def step(self, memory: Memory, state: State, words: Words, key: Key) -> Stepped:
         (t, before), k, after = state.cache.tree, words.shape[1], []
         own = state.own | (jnp.arange(state.own.shape[-1]) == t * k + jnp.arange(k)[:, None])
 
         def look_back(y: Array, number: int) -> Array:
-            query, *new = self._heads(y, 3)
+            query, keys, values = self._heads(y, 3)
             after.append(
                 [
-                    jax.lax.dynamic_update_slice_in_dim(old, for_stack(x, x.dtype), t * k, axis=2)
-                    for old, x in zip(before[number], new, strict=True)
+                    jax.lax.dynamic_update_slice_in_dim(old, for_stack(x, x.dtype), t * k, axis)
+                    for old, x, axis in zip(before[number], (keys.mT, values), (3, 2), strict=True)
                 ]
             )
             keys, values = (x.view(query.dtype) for x in after[-1])
-            return attend(query, keys, values, own[:, None])[0]
+            return attend(query, keys.mT, values, own[:, None])[0]
 
         packing = Packing((*words.shape[:2], 1))
         hidden, weights = self._decode(memory, words, t, packing, look_back, key)
@@ -132,10 +133,6 @@ class Model(Captioner):
             State(own, Unordered((t + 1, after))),
             dict(zip(names, by_stream, strict=True)),
         )
-
-    def unroll(self, memory: Memory, words: WordSequence, key: Key) -> HiddenSequence:
-        packing = Packing(words.shape[:3])
-        return packing.unpack(self.unroll_packed(memory, words, packing, key))
 
     def unroll_packed(
         self, memory: Memory, words: WordSequence, packing: Packing, key: Key

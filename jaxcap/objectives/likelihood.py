@@ -7,12 +7,19 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxcap.batch import PAD, START, Batch
-from jaxcap.captioner import Captioner, Hidden, Memory, Words, WordSequence, rollout
+from jaxcap.captioner import (
+    Captioner,
+    Hidden,
+    Memory,
+    Packed,
+    PackedCaptioner,
+    Words,
+    WordSequence,
+    rollout,
+)
 from jaxcap.layers.noise import categorical, fold, uniform
 from jaxcap.layers.packing import Packing
 from jaxcap.objectives.stage import Losses
-
-Packed = Float[Array, "shards capacity hidden"]  # the decoder's output at the real tokens
 
 
 def likelihood(model: Captioner, batch: Batch, *, smoothing: float = 0.0) -> Losses:
@@ -54,7 +61,9 @@ def scheduled_sampling(
         tokens = jax.lax.cond(sampled[t], sample, lambda _: given, jax.lax.stop_gradient(hidden))
         return model.embed(tokens), hidden
 
-    return _real(batch).pack(rollout(model, memory, choose, batch.targets.shape, batch.key))
+    packing = _real(batch)
+    skipped = packing if isinstance(model, PackedCaptioner) else None
+    return packing.pack(rollout(model, memory, choose, batch.targets.shape, batch.key, skipped))
 
 
 def caption_loss(
