@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxcap.batch import END, PAD, START
 from jaxcap.config import DecodeConfig
-from jaxcap.decoding.rules import Hypotheses, State, Step, reorder, words_only
+from jaxcap.decoding.rules import Hypotheses, State, Step, likeliest_words, reorder, without_repeats
 
 
 class _Loop(NamedTuple):
@@ -42,7 +42,7 @@ def beam_search(step: Step, state: State, items: int, decode: DecodeConfig) -> H
     def advance(loop: _Loop) -> _Loop:
         logits, state = step(loop.state, loop.last)
         offset = loop.live.scores - jax.nn.logsumexp(logits, axis=-1)
-        allowed = words_only(logits, loop.live.tokens, loop.t, decode.no_repeat_ngram)
+        allowed = without_repeats(logits, loop.live.tokens, loop.t, decode.no_repeat_ngram)
         scores, parents, words = _continuations(allowed, offset, decode)
         scores, ending = by_group(scores), by_group(logits[..., END] + offset)
         ends = (ending >= scores.min(-1, keepdims=True)) | (loop.t == decode.max_length)
@@ -86,7 +86,7 @@ def _continuations(
     """
     items, beams, vocabulary = logits.shape
     each, size = min(beams, vocabulary), beams // decode.groups
-    best, words = jax.lax.top_k(logits.reshape(items * beams, vocabulary), each)
+    best, words = likeliest_words(logits.reshape(items * beams, vocabulary), each)
     totals = best.reshape(items, beams, each) + offset[..., None]
     totals, words = (x.reshape(items, decode.groups, size * each) for x in (totals, words))
     chosen: list[tuple[Array, Array, Array]] = []

@@ -1,6 +1,7 @@
 """What all ways of decoding share: the step function, the result, and which words may follow."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +14,8 @@ State = Any  # a tree of [items, beams, ...], and of `Unordered` parts
 Logits = Float[Array, "items beams words"]
 # Logits need not be normalised: log-probabilities will do, and so will a model's raw output.
 Step = Callable[[State, Int[Array, "items beams"]], tuple[Logits, State]]
+
+_BLOCK = 64  # words
 
 
 class Hypotheses(NamedTuple):
@@ -44,11 +47,38 @@ def _is_unordered(node: Any) -> bool:
     return isinstance(node, Unordered)
 
 
-def words_only(
+def words_only(logits: Float[Array, "*rows n"], tokens: Int[Array, "*#rows n"]) -> Array:
+    """Rules out the special ones among the `tokens` that the logits are for."""
+    return jnp.where(tokens > UNKNOWN, logits, -jnp.inf)
+
+
+def likeliest_words(
+    logits: Float[Array, "rows words"], count: int
+) -> tuple[Float[Array, "rows count"], Int[Array, "rows count"]]:
+    """`top_k` of `words_only`, ranking only the blocks of words with the highest maxima.
+
+    One more block than `count` is needed, because a special token may be the first one's maximum.
+    """
+    rows, vocabulary = logits.shape
+    tokens = jnp.broadcast_to(jnp.arange(vocabulary), logits.shape)
+    if (blocks := vocabulary // _BLOCK) > 2 * count:
+        whole = blocks * _BLOCK
+        maxima = logits[:, :whole].reshape(rows, blocks, _BLOCK).max(-1)
+        starts = jnp.sort(jax.lax.top_k(maxima, count + 1)[1]) * _BLOCK
+        block = jax.vmap(partial(jax.lax.dynamic_slice_in_dim, slice_size=_BLOCK), (None, 0))
+        chosen = jax.vmap(block)(logits, starts), starts[..., None] + jnp.arange(_BLOCK)
+        logits, tokens = (
+            jnp.concatenate([part.reshape(rows, -1), rest[:, whole:]], axis=1)
+            for part, rest in zip(chosen, (logits, tokens), strict=True)
+        )
+    best, places = jax.lax.top_k(words_only(logits, tokens), count)
+    return best, jnp.take_along_axis(tokens, places, axis=1)
+
+
+def without_repeats(
     logits: Logits, tokens: Int[Array, "items beams time"], t: Int[Array, ""], size: int
 ) -> Logits:
-    """Rules out the special tokens, and any word at `t` that would repeat `size` words in a row."""
-    logits = jnp.where(jnp.arange(logits.shape[-1]) > UNKNOWN, logits, -jnp.inf)
+    """Rules out any word at `t` that would repeat `size` words in a row, and perhaps `END`."""
     if not size:
         return logits
     places = jnp.arange(tokens.shape[-1])

@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jaxcap.batch import END, PAD, START
 from jaxcap.config import DecodeConfig
-from jaxcap.decoding.rules import Hypotheses, Logits, State, Step, words_only
+from jaxcap.decoding.rules import Hypotheses, Logits, State, Step, without_repeats, words_only
 from jaxcap.layers.noise import categorical, fold
 
 
@@ -41,9 +41,10 @@ def sample(
 
     def advance(loop: _Loop) -> _Loop:
         logits, state = step(loop.state, loop.last)
-        allowed = words_only(logits, loop.drawn.tokens, loop.t, decode.no_repeat_ngram)
-        ending = (jnp.arange(logits.shape[-1]) == END) & (loop.t >= decode.min_length)
-        allowed = jnp.where(ending, logits, allowed)
+        allowed = without_repeats(logits, loop.drawn.tokens, loop.t, decode.no_repeat_ngram)
+        tokens = jnp.arange(logits.shape[-1])
+        ending = (tokens == END) & (loop.t >= decode.min_length)
+        allowed = jnp.where(ending, logits, words_only(allowed, tokens))
         words = categorical(fold(key, loop.t), truncated(allowed / decode.temperature, decode))
         if greedy is not None:
             words = jnp.where(greedy, allowed.argmax(-1), words)

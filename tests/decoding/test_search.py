@@ -12,7 +12,7 @@ from jaxcap.batch import END, PAD, START, UNKNOWN
 from jaxcap.config import DecodeConfig
 from jaxcap.decoding.beam import beam_search
 from jaxcap.decoding.consensus import by_consensus
-from jaxcap.decoding.rules import Hypotheses
+from jaxcap.decoding.rules import Hypotheses, likeliest_words
 from jaxcap.decoding.sampling import sample
 
 SIZE, LENGTH, ITEMS = 7, 3, 40
@@ -178,3 +178,16 @@ def test_consensus_prefers_the_caption_that_the_others_agree_with():
     found = by_consensus(Hypotheses(tokens, jnp.array([[-1, -2, -3, -4, -5, -np.inf]])))
     assert words_of(found.tokens[0, 0]) == (10, 11, 12)
     assert np.isfinite(found.scores).sum() == 4
+
+
+@pytest.mark.parametrize(("size", "count"), [(7, 2), (64 * 12, 5), (1000, 1), (1000, 7)])
+def test_ranking_by_blocks_finds_the_likeliest_words_and_breaks_ties_alike(size, count):
+    rng = np.random.default_rng(size)
+    logits = rng.normal(size=(60, size)).astype(np.float32)
+    logits[:20, : UNKNOWN + 1] += 9
+    logits[10:30] = logits[10:30].round() + 0.0  # ties, with no negative zero
+    logits[40:, -3:] += 3
+    best, words = jax.jit(likeliest_words, static_argnums=1)(logits, count)
+    expected = UNKNOWN + 1 + np.argsort(-logits[:, UNKNOWN + 1 :], kind="stable")[:, :count]
+    np.testing.assert_array_equal(words, expected)
+    np.testing.assert_array_equal(best, np.take_along_axis(logits, expected, 1))
