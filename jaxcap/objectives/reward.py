@@ -35,6 +35,7 @@ class Tables(NamedTuple):
     norms: Float[Array, "orders captions"]
     first_caption: Int[Array, " items+1"]
     grid: Int[Array, "most_captions longest 0"]  # holds only its shape
+    usual: Int[Array, "mean_length 0"]  # likewise
 
 
 def reward_tables(captions: Captions) -> Tables:
@@ -73,6 +74,7 @@ def reward_tables(captions: Captions) -> Tables:
         np.stack(norms).astype(np.float32),
         np.concatenate([[0], captions.counts.cumsum()]).astype(np.int32),
         np.zeros((captions.counts.max(), lengths.max(), 0), np.int32),
+        np.zeros((math.ceil(lengths.mean()), 0), np.int32),
     )
 
 

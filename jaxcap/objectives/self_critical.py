@@ -1,5 +1,6 @@
 """Self-critical sequence training (Rennie et al., 2017), with no trip to the host."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import cast
@@ -17,6 +18,9 @@ from jaxcap.layers.packing import Packing
 from jaxcap.objectives.likelihood import cross_entropy, previous_words
 from jaxcap.objectives.reward import cider_reward, reward_tables
 from jaxcap.objectives.stage import Losses, Stage, Update
+
+_HEADROOM = 1.15  # the room for samples' tokens, over the references' mean length
+_WORTHWHILE_SHARE = 0.8  # of the padded tokens; above it, packing saves too little
 
 
 def self_critical_stage(config: Config, trains: Callable[[str], bool]) -> Stage:
@@ -55,8 +59,31 @@ def self_critical_loss(
     own = rewards[:, :k]
     baseline = rewards[:, k:] if rows > k else (own.sum(1, keepdims=True) - own) / (k - 1)
     share = batch.rows[:, :1] / (k * batch.whole.rows[:, 0].sum())
-    loss = policy_loss(model, memory, tokens[:, :k], (own - baseline) * share, config.temperature)
-    return loss, {"reward": (own * share).sum()}
+    tokens, advantages = tokens[:, :k], (own - baseline) * share
+    loss = partial(policy_loss, model, memory, tokens, advantages, config.temperature)
+    packed = _packed_if_it_fits(loss, tokens, len(batch.real), len(batch.tables.usual))
+    return packed, {"reward": (own * share).sum()}
+
+
+def _packed_if_it_fits(
+    loss: Callable[[Packing], Float[Array, ""]],
+    tokens: Int[Array, "items k time"],
+    shards: int,
+    usual_length: int,
+) -> Float[Array, ""]:
+    """Skips the padding while samples are about as long as the references. No token is dropped."""
+    padded, real = Packing(tokens.shape), (tokens != PAD).reshape(shards, -1)
+    share = _HEADROOM * usual_length / tokens.shape[-1]
+    if share > _WORTHWHILE_SHARE:
+        return loss(padded)
+    capacity = math.ceil(share * real.shape[1])
+    places = jax.vmap(partial(jnp.flatnonzero, size=capacity, fill_value=real.shape[1]))(real)
+    # Without the checkpoint, the usual branch would write zeros for all that the rare one saves.
+    return jax.lax.cond(
+        real.sum(-1).max() <= capacity,
+        lambda: loss(Packing(tokens.shape, places)),
+        jax.checkpoint(lambda: loss(padded)),
+    )
 
 
 def policy_loss(
@@ -65,9 +92,9 @@ def policy_loss(
     tokens: Int[Array, "items k time"],
     advantages: Float[Array, "items k"],
     temperature: float,
+    packing: Packing,
 ) -> Float[Array, ""]:
     """Minus the samples' log-probabilities, each times its advantage."""
-    packing = Packing(tokens.shape)
     logits = model.logits(model.unroll_packed(memory, previous_words(model, tokens), packing, None))
     words, times = jnp.arange(logits.shape[-1]), packing.pack(jnp.indices(tokens.shape)[2])
     drawable = (words > UNKNOWN) | ((words == END) & (times[..., None] > 0))

@@ -8,8 +8,9 @@ from jaxcap.data.corpus import Captions
 from jaxcap.data.vocabulary import Vocabulary
 from jaxcap.devices import Devices
 from jaxcap.metrics.ngrams import NgramReferences
+from jaxcap.objectives import self_critical
 from jaxcap.objectives.reward import cider_reward, reward_tables
-from jaxcap.training.step import Resident, Step
+from jaxcap.training.step import Resident, Step, with_resident
 from tests.toys import toy_batches, toy_features, toy_system
 from tools.benchmarks.baselines.self_critical import HostReward
 
@@ -57,3 +58,25 @@ def test_the_stage_raises_the_reward_with_no_trip_to_the_host(model, baseline):
         state, figures = step(state, batches[index], resident)
         rewards.append(figures["reward"])
     assert np.mean(rewards[-10:]) > 2 * np.mean(rewards[:10])
+
+
+@pytest.mark.parametrize("end_bias", [3.0, -9.0], ids=["samples fit", "samples are too long"])
+def test_skipping_the_samples_padding_changes_no_gradient(end_bias, monkeypatch):
+    system, weights, captions = toy_system(
+        "s2vt", "train.self_critical.epochs=1", "text.max_length=14"
+    )
+    stage = system.stages()[-1]
+    weights = weights | {
+        "output_bias": np.eye(len(weights["output_bias"]), dtype="f")[END] * end_bias
+    }
+    resident = jax.device_put(Resident(toy_features(system), stage.tables(captions)))
+    batch = with_resident(toy_batches(system, captions, stage)[0], resident)
+
+    def loss(weights):
+        return stage.updates[0].objective(system.skeleton(weights), batch)[0]
+
+    packed = jax.jit(jax.grad(loss))(weights)
+    monkeypatch.setattr(self_critical, "_WORTHWHILE_SHARE", 0)
+    padded = jax.jit(jax.grad(loss))(weights)
+    assert np.abs(padded["table"]).max() > 1e-5
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-3, 1e-7), packed, padded)

@@ -57,6 +57,7 @@ def contest(job: str, work: Workload) -> Contest:
         searching = {"baseline": partial(torch_side.Searching, work, items, device)}
         return Contest(jax_side.Searching(work, items), searching, list(map(len, items)))
     if job == "self_critical":
+        work = work.with_usual_lengths()
         batches = work.item_batches(EFFORTS[device].search_batches)
         critical = {"baseline": partial(torch_side.SelfCritical, work, batches, device)}
         drawn = [len(b.items) * work.system.config.train.self_critical.samples for b in batches]

@@ -1,9 +1,10 @@
 """The shipped models with random weights, and generated data that both sides read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import jax
 import msgspec
 import numpy as np
 
@@ -13,9 +14,11 @@ from jaxcap.config_files import load_config
 from jaxcap.data.batches import Batches, Layout
 from jaxcap.data.corpus import Captions
 from jaxcap.data.vocabulary import SPECIALS, Vocabulary
+from jaxcap.objectives.likelihood import teacher_forced
 from jaxcap.objectives.self_critical import self_critical_stage
 from jaxcap.objectives.stage import Stage
 from jaxcap.system import System
+from jaxcap.training.step import Resident, with_resident
 from jaxcap.weights import Weights, weights_of
 
 
@@ -87,6 +90,18 @@ class Workload:
     @property
     def self_critical(self) -> Stage:
         return self_critical_stage(self.system.config, self.stage.updates[0].trains)
+
+    def with_usual_lengths(self) -> "Workload":
+        """Sets the end token's bias so that samples are on average as long as the captions."""
+        chances = jax.jit(self._end_chances)(self.weights, self.features, self.batches(1, 1)[0])
+        bias = self.weights["output_bias"].copy()
+        bias[END] -= np.log(np.mean(chances) * (self.captions.lengths.mean() - 1))
+        return replace(self, weights=self.weights | {"output_bias": bias})
+
+    def _end_chances(self, weights: Weights, features: Features, batch: Batch) -> jax.Array:
+        model, batch = self.system.skeleton(weights), with_resident(batch, Resident(features))
+        hidden = teacher_forced(model, model.encode(batch.features, None), batch)
+        return jax.nn.softmax(model.logits(hidden))[0, : len(batch.items), END]
 
     def item_batches(self, count: int) -> list[Batch]:
         """Batches for `self_critical`."""
