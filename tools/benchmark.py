@@ -50,11 +50,12 @@ def parser() -> argparse.ArgumentParser:
 def tasks(args: argparse.Namespace) -> Iterator[tuple[str, str, Callable[[], list[Row]]]]:
     """Each chosen job and model, and what measures it."""
     from tools.benchmarks import captioning, machine
+    from tools.benchmarks.contest import Options
     from tools.benchmarks.workloads import SETUPS
 
     usual = 0.01 if args.tiny else {"cpu": 1.0, "cuda": 0.5}[machine.torch_device()]
     seconds = usual if args.seconds is None else args.seconds
-    options = captioning.Options(args.rounds, seconds, args.compile, args.tiny, args.set)
+    options = Options(args.rounds, seconds, args.compile, args.tiny, args.set)
     others = [name for name in args.models or () if name not in SETUPS]
     backbones = _backbones(args, others) if "extract" in args.jobs else []
     if unknown := [name for name in others if name not in backbones]:
@@ -64,7 +65,7 @@ def tasks(args: argparse.Namespace) -> Iterator[tuple[str, str, Callable[[], lis
             yield job, "generated", partial(_score, args)
         elif job == "extract":
             for name in backbones:
-                yield job, name, partial(_extract, name, args, seconds)
+                yield job, name, partial(_extract, name, options)
         else:
             usual_models = SELF_CRITICAL_MODELS if job == "self_critical" else SETUPS
             for name in (name for name in args.models or usual_models if name in SETUPS):
@@ -80,10 +81,10 @@ def _backbones(args: argparse.Namespace, named: list[str]) -> list[str]:
     return ["resnet18"] if args.tiny else known
 
 
-def _extract(name: str, args: argparse.Namespace, seconds: float) -> list[Row]:
+def _extract(name: str, options: Any) -> list[Row]:
     from tools.benchmarks import extraction
 
-    return extraction.rows([name], args.rounds, seconds, args.compile)
+    return [extraction.row(name, options)]
 
 
 def _score(args: argparse.Namespace) -> list[Row]:

@@ -20,13 +20,12 @@ def cells(row: Row) -> list[str]:
         return " / ".join("" if value is None else format(value, form) for value in values)
 
     shared = f" ({row['shared_ratio']:.2f})" if "shared_ratio" in row else ""
-    compiled = "compiled" if row.get("baseline_compiled") else "eager"
     return [
         *(f"`{row['job']}`", row["model"], f"**{row['ratio']:.2f}**{shared}"),
         *(both("rate", ".4g"), both("spread", ".0%"), both("compile_seconds", ".0f")),
-        both("peak_mb", ".0f") if "peak_mb" in row else "",
+        both("peak_mb", ".0f"),
         format(row["matmul_share"], ".0%") if row.get("matmul_share") else "",
-        row.get("baseline_variant") or f"{row['baseline_precision']} {compiled}",
+        row["baseline_variant"],
     ]
 
 
@@ -40,9 +39,7 @@ def chart(rows: list[Row]) -> str:
 
 def main() -> None:
     found = (row for name in sys.argv[1:] for row in json.loads(Path(name).read_bytes()))
-    rows = list(
-        {(row["job"], row["model"]): row for row in found if row["job"] != "score"}.values()
-    )
+    rows = list({(row["job"], row["model"]): row for row in found if "peak_mb" in row}.values())
     headers = "Job", "Model", "Ratio", "Rate", "Spread", "Compile, s", "Peak MB", "Matmul share"
     rewrite("performance.md", "table", table(list(map(cells, rows)), *headers, "Baseline"))
     rewrite("performance.md", "chart", chart(rows))

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float16
 
 from jaxcap.devices import memory_cure
 from jaxcap.vision.backbones.base import Backbone, Pixels
+from jaxcap.vision.backbones.layers import Conv
 
 # A CPU is fastest when each core runs its own small batch, which stays in cache. An accelerator
 # runs a full batch in a few milliseconds, so a single clip loses little to the padding.
@@ -35,6 +36,11 @@ class Network:
         fitting = pixels // (backbone.frames_per_input * size**2)
         self.batch_size = min(max(1, fitting), _LARGEST_BATCH)
         self.threads = min(os.cpu_count() or 1, 32) if on_cpu else 4 * len(self.devices)
+        if on_cpu and backbone.dtype == jnp.float32:
+            backbone = nnx.clone(backbone)
+            for _, layer in nnx.iter_graph(backbone):
+                if isinstance(layer, Conv):
+                    layer.use_winograd()
         graphs = [nnx.graphdef(x) for x in (backbone, *others)]
         paths_and_leaves, tree = jax.tree.flatten_with_path(nnx.state(backbone))
         # Kernels are cast once here, and a flat list is the cheapest argument to pass.

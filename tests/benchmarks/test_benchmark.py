@@ -44,7 +44,9 @@ def test_a_variant_that_fails_is_reported_and_another_wins():
             raise NotImplementedError("no kernel")
         return lambda count: None
 
-    screened = screen(build, ["float32", "bfloat16"], compiled=True, count=1, seconds=0)
+    screened = screen(
+        build, [Variant("float32"), Variant("bfloat16")], compiled=True, count=1, seconds=0
+    )
     assert screened.variant == Variant("bfloat16")
     names = "float32 eager", "bfloat16 compiled"
     assert screened.failures == dict.fromkeys(names, "NotImplementedError: no kernel")
@@ -58,4 +60,5 @@ def test_matmuls_are_counted_for_every_trip_of_a_loop():
 
     jaxpr = jax.make_jaxpr(program)(jnp.ones((2, 3)), jnp.ones((3, 3))).jaxpr
     assert matmul_flops(jaxpr, while_steps=7) == (5 + 1 + 7) * (2 * 2 * 3 * 3)
+    assert matmul_flops(jaxpr, 7, real_share=0.75) == (5 + 1.5 + 7) * (2 * 2 * 3 * 3)
     assert math.isnan(matmul_flops(jaxpr))

@@ -14,6 +14,7 @@ from flax import nnx
 from jaxcap.config import Extraction
 from jaxcap.errors import UserError
 from jaxcap.features.extractor import Extractor
+from jaxcap.features.network import Network
 from jaxcap.vision.backbones import layers, load_backbone, save_backbone
 from jaxcap.vision.backbones.catalog import BACKBONES, outline_backbone
 from jaxcap.vision.backbones.detr import DETR
@@ -212,6 +213,29 @@ def test_both_ways_to_convolve_give_the_same_values_and_gradients(
     assert max(map(error, results("cpu", jnp.float32), expected)) < 1e-5
     for backend in ("cpu", "gpu"):
         assert max(map(error, results(backend, jnp.bfloat16), expected)) < 0.02
+
+
+@pytest.mark.parametrize(("height", "width", "groups"), [(8, 12, 1), (7, 9, 16), (1, 2, 2)])
+def test_winograds_convolution_equals_the_plain_one(height, width, groups):
+    rng, conv = np.random.default_rng(0), layers.Conv(64, 32, 3, groups=groups)
+    x, kernel = (
+        rng.normal(size=s).astype("f") for s in [(2, height, width, 64), conv.kernel.shape]
+    )
+    conv.kernel, conv.bias = nnx.Param(kernel), nnx.Param(jnp.ones(32))
+    plain = jax.jit(layers.Conv.__call__)(conv, x)
+    conv.use_winograd()
+    assert 0 < error(jax.jit(layers.Conv.__call__)(conv, x), plain) < 5e-6
+
+
+def test_extraction_with_winograd_gives_the_backbones_features_and_leaves_it_unchanged():
+    extraction, pixels = (
+        Extraction("resnet18", "random", "grid", 45, precision="float32"),
+        random_pixels(2, 45, 45),
+    )
+    backbone = load_backbone(extraction)
+    found = np.float32([grid for (grid,) in Network(backbone, 45)(list(pixels))])
+    assert error(found, apply(extraction, pixels)) < 1e-3  # float16
+    assert backbone.trunk.stages[0][0].convs[0].kernel.shape == (3, 3, 64, 64)
 
 
 def test_a_backbone_builds_abstractly_trains_and_saves(monkeypatch, tmp_path):

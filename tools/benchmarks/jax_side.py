@@ -1,8 +1,10 @@
-"""jaxcap's side of the training and search jobs, through the classes that its commands use."""
+"""jaxcap's side of each job, through the classes that its commands use."""
 
 import abc
 import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import repeat
 from typing import Any
 
 import jax
@@ -10,8 +12,9 @@ import numpy as np
 from jax.extend.core import Jaxpr, jaxprs_in_params
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from jaxcap.batch import Batch
+from jaxcap.batch import PAD, Batch
 from jaxcap.devices import Devices
+from jaxcap.features.network import Network
 from jaxcap.inference.search import Search
 from jaxcap.objectives.stage import Stage
 from jaxcap.training.step import Resident, Step
@@ -25,6 +28,7 @@ class Side(abc.ABC):
 
     program: Any  # the jitted function
     while_steps: int | None = None  # the trips of its outermost `while_loop`
+    real_shares: Sequence[float] = ()  # of each batch's padded tokens
 
     @abc.abstractmethod
     def __call__(self) -> None: ...
@@ -48,7 +52,8 @@ class Side(abc.ABC):
         """Of one call, or None if a loop's length is not known."""
         traced = [self.program.trace(*x).jaxpr.jaxpr for x in self.arguments()]
         live = {jaxpr: dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[0] for jaxpr in set(traced)}
-        total = sum(matmul_flops(live[jaxpr], self.while_steps) for jaxpr in traced)
+        shares = self.real_shares or [0] * len(traced)
+        total = sum(map(matmul_flops, map(live.get, traced), repeat(self.while_steps), shares))
         return None if math.isnan(total) else total
 
 
@@ -62,6 +67,11 @@ class Training(Side):
         self.resident = devices.replicate(
             Resident(work.features, stage.tables and stage.tables(work.captions))
         )
+        self.real_shares = [(batch.targets != PAD).mean() for batch in batches]
+        if stage.by_item:
+            self.real_shares = [(work.captions.lengths.mean() + 1) / self.while_steps] * len(
+                batches
+            )
         self.batches = [jax.device_put(batch, devices.batch) for batch in batches]
 
     def __call__(self) -> None:
@@ -94,10 +104,26 @@ class Searching(Side):
         return [(self.weights, features) for features in self.batches]
 
 
-def matmul_flops(jaxpr: Jaxpr, while_steps: int | None = None) -> float:
-    """Counts products on padding too, and a `cond` as its cheapest branch.
+class Extracting(Side):
+    """As in a job, the network's threads each take a batch at a time."""
 
-    The result is NaN if a product lies in a `while_loop` whose trips are not given.
+    def __init__(self, network: Network, batches: np.ndarray) -> None:
+        self.network, self.batches, self.program = network, batches, network._forward
+        self.pool = ThreadPoolExecutor(network.threads)
+
+    def __call__(self) -> None:
+        list(self.pool.map(self.network, map(list, self.batches)))
+
+    def arguments(self) -> list[tuple[Any, ...]]:
+        return [(self.network._weights[0], batch) for batch in self.batches]
+
+
+def matmul_flops(jaxpr: Jaxpr, while_steps: float | None = None, real_share: float = 0) -> float:
+    """Counts products on padding too, unless a branch can skip them.
+
+    A choice between sizes counts as `real_share` of the largest, and at least as the smallest. A
+    `while_loop` inside another reads the steps so far. The result is NaN if a product lies in a
+    `while_loop` whose trips are not given.
     """
     total = 0.0
     for equation in jaxpr.eqns:
@@ -107,9 +133,15 @@ def matmul_flops(jaxpr: Jaxpr, while_steps: int | None = None) -> float:
             depth = math.prod(equation.invars[0].aval.shape[axis] for axis in axes)
             total += 2 * depth * equation.outvars[0].aval.size
             continue
-        steps = None if name == "while" else while_steps
-        inner = [matmul_flops(part, steps) for part in jaxprs_in_params(settings)]
-        once = min(inner) if name == "cond" else sum(inner)
+        if name == "conv_general_dilated":
+            kernel, output = equation.invars[1].aval, equation.outvars[0].aval
+            total += 2 * kernel.size * output.size / output.shape[-1]
+            continue
+        steps = (while_steps - 1) / 2 if name == "while" and while_steps else while_steps
+        inner = [matmul_flops(part, steps, real_share) for part in jaxprs_in_params(settings)]
+        once = sum(inner)
+        if name == "cond":
+            once = min(inner) and max(min(inner), real_share * max(inner))
         trips = {"scan": settings.get("length"), "while": while_steps or math.nan}.get(name, 1)
         total += once and once * trips
     return total

@@ -37,6 +37,7 @@ def tune_torch() -> None:
     """Gives PyTorch every switch that makes it faster."""
     torch.set_flush_denormal(True)  # as XLA does
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = True
+    torch.backends.cudnn.benchmark = True
     torch._dynamo.config.recompile_limit = 64  # variants share functions, and so their limit
     torch._dynamo.config.allow_rnn = True  # or a step that reads their weights is not compiled
     warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous")

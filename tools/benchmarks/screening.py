@@ -18,12 +18,12 @@ class Screened(NamedTuple):
 
 def screen(
     build: Callable[[Variant], Any],
-    precisions: Sequence[str],
+    eager: Sequence[Variant],
     compiled: bool,
     count: int,
     seconds: float,
 ) -> Screened:
-    """Times each precision on `count` batches, and then the fastest one compiled."""
+    """Times each variant on `count` batches, and then compiles those of the fastest precision."""
     sides, timings, failures = {}, {}, {}
 
     def attempt(variant: Variant) -> None:
@@ -40,9 +40,11 @@ def screen(
             raise RuntimeError(f"Every variant of the baseline failed: {failures}")
         return min(timings, key=lambda variant: timings[variant].median)
 
-    for precision in precisions:
-        attempt(Variant(precision))
-    if compiled:
-        attempt(fastest()._replace(compiled=True))
+    for variant in eager:
+        attempt(variant)
+    precision = fastest().precision
+    for variant in eager if compiled else ():
+        if variant.precision == precision:
+            attempt(variant._replace(compiled=True))
     best, medians = fastest(), {str(variant): t.median for variant, t in timings.items()}
     return Screened(sides[best], best, timings[best].compile_seconds, medians, failures)

@@ -20,9 +20,11 @@ from tools.benchmarks.workloads import Workload
 class Variant(NamedTuple):
     precision: str
     compiled: bool = False
+    batch_size: int | None = None  # where the job leaves it free
 
     def __str__(self) -> str:
-        return f"{self.precision} {'compiled' if self.compiled else 'eager'}"
+        batch = f", batch {self.batch_size}" if self.batch_size else ""
+        return f"{self.precision} {'compiled' if self.compiled else 'eager'}{batch}"
 
 
 def build(work: Workload, weights: Weights) -> captioner.Captioner:
@@ -114,7 +116,7 @@ class Training:
         moments = (x for state in self.optimizer.state.values() for x in state.values())
         held = *self.model.parameters(), *self.features.values(), *moments
         longest = max(self.batches, key=lambda batch: len(batch.previous))
-        return _peak_bytes(lambda: self._step(longest), held, self.device)
+        return peak_bytes_of(lambda: self._step(longest), held, self.device)
 
 
 class SelfCritical(Training):
@@ -171,10 +173,10 @@ class Searching:
 
     def peak_bytes(self) -> int:
         held = *self.model.parameters(), *self.batches[0].values()
-        return _peak_bytes(lambda: self(1), held, self.device)
+        return peak_bytes_of(lambda: self(1), held, self.device)
 
 
-def _peak_bytes(run: Callable[[], Any], held: Iterable[Tensor], device: str) -> int:
+def peak_bytes_of(run: Callable[[], Any], held: Iterable[Tensor], device: str) -> int:
     """The bytes of the `held` tensors, and the most that `run` has allocated at one time."""
     if device == "cuda":
         torch.cuda.reset_peak_memory_stats()

@@ -11,11 +11,13 @@ from jax import lax
 from jaxtyping import Array, Float, Float32
 
 from jaxcap.layers.matmul import matmul
+from jaxcap.vision.backbones import winograd
 
 Maps = Float[Array, "n height width channels"]
 
 _BUNDLE_CHANNELS = 32
 _BAND_VALUES = 2**21
+_FEW_CHANNELS = 16
 
 
 def placeholder(*shape: int) -> nnx.Param:
@@ -45,13 +47,27 @@ class Conv(nnx.Module):
     def __call__(self, x: Maps) -> Float32[Array, "n rows columns outputs"]:
         kernel = self.kernel[...].astype(x.dtype)
         # XLA's CPU convolution gains nothing from bfloat16 and is slower than its matrix product.
-        if jax.default_backend() != "cpu":
+        shallow = x.shape[-1] < _FEW_CHANNELS and x.dtype == jnp.float32  # the exception
+        if len(kernel) != self.size:  # after `use_winograd`
+            y = winograd.convolve(x, kernel)
+        elif jax.default_backend() != "cpu" or shallow:
             y = self._native(x, kernel).astype(jnp.float32)
         elif self.groups > 1:
             y = self._bundled(x, kernel)
         else:
             y = self._banded(x, kernel.reshape(-1, kernel.shape[-1]))
         return y + self.bias[...]
+
+    def use_winograd(self) -> None:
+        """Replaces a kernel that gains from it by its transform, which is four times as large."""
+        kernel = self.kernel[...]
+        if (self.size, self.stride) == (3, 1) and kernel.shape[2] * self.groups >= _FEW_CHANNELS:
+            bundles = (
+                self._bundles(kernel)
+                if self.groups > 1
+                else kernel.reshape(1, 9, *kernel.shape[2:])
+            )
+            self.kernel = nnx.Param(winograd.transformed(np.asarray(bundles, np.float32)))
 
     def _native(self, x: Maps, kernel: Array) -> Float[Array, "n rows columns outputs"]:
         return lax.conv_general_dilated(
@@ -81,15 +97,18 @@ class Conv(nnx.Module):
         outputs = lax.map(convolve, bands.reshape(-1, 1, *bands.shape[2:]))
         return outputs.reshape(n, height, width, -1)
 
-    def _bundled(self, x: Maps, kernel: Array) -> Float32[Array, "n rows columns outputs"]:
+    def _bundles(self, kernel: Array) -> Float[Array, "bundles taps inputs outputs"]:
         """Joins narrow groups into block-diagonal matrices that fill the CPU's vectors."""
-        x = _padded(x, self.size // 2)
-        n, height, width, _ = x.shape
-        joined = math.gcd(self.groups, max(1, _BUNDLE_CHANNELS // kernel.shape[2]))
+        taps, narrow = self.size**2, kernel.shape[2]
+        joined = math.gcd(self.groups, max(1, _BUNDLE_CHANNELS // narrow))
         bundles = self.groups // joined
-        blocks = kernel.reshape(self.size**2, 1, kernel.shape[2], bundles, joined, -1)
+        blocks = kernel.reshape(taps, 1, narrow, bundles, joined, -1)
         diagonal = jnp.where(np.eye(joined, dtype=bool)[:, None, None, :, None], blocks, 0)
-        matrices = jnp.moveaxis(diagonal, 3, 0).reshape(bundles, -1, joined * blocks.shape[-1])
+        return jnp.moveaxis(diagonal, 3, 0).reshape(bundles, taps, joined * narrow, -1)
+
+    def _bundled(self, x: Maps, kernel: Array) -> Float32[Array, "n rows columns outputs"]:
+        x, matrices = _padded(x, self.size // 2), jax.lax.collapse(self._bundles(kernel), 1, 3)
+        (n, height, width, _), bundles = x.shape, len(matrices)
         apart = jnp.moveaxis(x.reshape(n, height, width, bundles, -1), 3, 0)
         patches = _patches(apart.reshape(bundles * n, height, width, -1), self.size, self.stride)
         y = matmul(patches.reshape(bundles, -1, patches.shape[-1]), matrices)

@@ -1,0 +1,55 @@
+"""3x3 convolution by Winograd's F(4x4, 3x3) (Lavin and Gray, 2016): a quarter of the products.
+
+Each transform is one small matrix product. They amplify rounding errors, so this is for float32.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float32
+
+from jaxcap.layers.matmul import product
+
+_TILE, _WINDOW = 4, 6
+_POINTS = np.array([0, 1, -1, 2, -0.5])  # and infinity
+
+
+def _evaluation(terms: int) -> np.ndarray:
+    """From a polynomial's coefficients to its values at the points."""
+    return np.vstack([np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]])
+
+
+def _both_axes(transform: np.ndarray) -> Float32[np.ndarray, "outputs inputs"]:
+    return np.kron(transform, transform).astype(np.float32)
+
+
+_KERNEL = _both_axes(_evaluation(3))
+_INPUT = _both_axes(np.linalg.inv(_evaluation(_WINDOW)).T)
+_OUTPUT = _both_axes(_evaluation(_TILE).T)
+
+
+def transformed(
+    kernel: Float32[np.ndarray, "groups 9 inputs outputs"],
+) -> Float32[np.ndarray, "36 groups inputs outputs"]:
+    return np.tensordot(_KERNEL, kernel, (1, 1))
+
+
+def convolve(
+    x: Float32[Array, "n height width groups*inputs"],
+    kernel: Float32[Array, "36 groups inputs outputs"],
+) -> Float32[Array, "n height width groups*outputs"]:
+    """Padded with one row and column of zeros on each side."""
+    (n, height, width, _), (points, groups, inputs, outputs) = x.shape, kernel.shape
+    tiles = n, -(-height // _TILE), -(-width // _TILE)
+    i, j, group, image, row, column = jnp.indices((_WINDOW, _WINDOW, groups, *tiles), sparse=True)
+    down, across = _TILE * row + i - 1, _TILE * column + j - 1
+    inside = (down >= 0) & (down < height) & (across >= 0) & (across < width)
+    places = jnp.where(inside, ((image * height + down) * width + across) * groups + group, -1)
+    windows = _rows_or_zeros(x.reshape(-1, inputs), places.ravel()).reshape(points, -1)
+    spectra = product(jnp.asarray(_INPUT), windows).reshape(points, groups, -1, inputs)
+    mixed = product(jnp.asarray(_OUTPUT), product(spectra, kernel).reshape(points, -1))
+    maps = mixed.reshape(_TILE, _TILE, groups, *tiles, outputs).transpose(3, 4, 0, 5, 1, 2, 6)
+    return maps.reshape(n, -1, _TILE * tiles[-1], groups * outputs)[:, :height, :width]
+
+
+def _rows_or_zeros(x: Array, rows: Array) -> Array:
+    return x.at[rows].get(mode="fill", fill_value=0, wrap_negative_indices=False)
