@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 from jaxcap.layers.packing import Packing, take_rows
 
 _EIGHTHS = (1, 2, 3, 4, 6, 8)  # of the rows, for which a product is compiled
-_FEWEST_ROWS = 8  # one vector register's worth
+LANES = 8  # products are fastest on whole vector registers of rows
 
 
 class LiveRows(NamedTuple):
@@ -42,7 +42,7 @@ class LiveRows(NamedTuple):
     ) -> Float[Array, "*groups items k m"]:
         """`f` on the rows that are live at step `t`. Any of the others may come back as zeros."""
         rows = len(self.order)
-        rounded = (-(-rows * n // (8 * _FEWEST_ROWS)) * _FEWEST_ROWS for n in _EIGHTHS)
+        rounded = (-(-rows * n // (8 * LANES)) * LANES for n in _EIGHTHS)
         sizes = sorted({min(size, rows) for size in rounded})
 
         def longest(size: int, x: Array) -> Array:

@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxcap.layers.live_rows import LiveRows
+from jaxcap.layers.live_rows import LANES, LiveRows
 from jaxcap.layers.packing import Packing
 
 Carry = TypeVar("Carry")
@@ -134,11 +134,13 @@ class _Factor(NamedTuple):
     def _times(self, x: Array) -> Array:
         """A CPU repacks the right operand at every call, so a few rows go there instead of `w`."""
         flat = x.reshape(*self.w.shape[:-2], -1, x.shape[-1])
-        if jax.default_backend() != "cpu" or not (_is_large(self.w) and flat.shape[-2] in _FEW):
+        *groups, rows, _ = flat.shape
+        if jax.default_backend() != "cpu" or not (_is_large(self.w) and rows in _FEW):
             return _dot(x, self.w)
+        columns = jnp.pad(flat, [*[(0, 0)] * len(groups), (0, -rows % LANES), (0, 0)]).mT
         keep = jax.lax.optimization_barrier  # or XLA would swap the operands back
-        y = keep(_dot(keep(self.transposed), keep(flat.mT.astype(self.w.dtype))))
-        return y.mT.reshape(*x.shape[:-1], -1)
+        y = keep(_dot(keep(self.transposed), keep(columns.astype(self.w.dtype))))
+        return y[..., :rows].mT.reshape(*x.shape[:-1], -1)
 
 
 @jax.custom_vjp

@@ -38,8 +38,18 @@ class Conv(nnx.Module):
     """A square convolution of odd size, padded by half its size as in PyTorch's ResNets."""
 
     def __init__(
-        self, inputs: int, outputs: int, size: int, stride: int = 1, groups: int = 1
+        self,
+        inputs: int,
+        outputs: int,
+        size: int,
+        stride: int = 1,
+        groups: int = 1,
+        *,
+        few_cells: bool = False,
     ) -> None:
+        """With `few_cells` in its maps, reading Winograd's larger kernel costs more than it saves."""
+        deep = inputs >= _FEW_CHANNELS
+        self.suits_winograd = size == 3 and stride == 1 and deep and not few_cells
         self.kernel = placeholder(size, size, inputs // groups, outputs)
         self.bias = placeholder(outputs)
         self.size, self.stride, self.groups = size, stride, groups
@@ -61,7 +71,7 @@ class Conv(nnx.Module):
     def use_winograd(self) -> None:
         """Replaces a kernel that gains from it by its transform, which is four times as large."""
         kernel = self.kernel[...]
-        if (self.size, self.stride) == (3, 1) and kernel.shape[2] * self.groups >= _FEW_CHANNELS:
+        if self.suits_winograd:
             bundles = (
                 self._bundles(kernel)
                 if self.groups > 1

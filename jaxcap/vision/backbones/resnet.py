@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -33,11 +34,12 @@ class Block(nnx.Module):
     def __init__(self, shape: Shape, inputs: int, stage: int, stride: int) -> None:
         inner = shape.groups * shape.group_width * 2**stage
         self.width = (256 if shape.bottleneck else 64) * 2**stage
+        square = partial(Conv, size=3, groups=shape.groups, few_cells=stage == 3)
         if shape.bottleneck:
-            middle = Conv(inner, inner, 3, stride, shape.groups)
+            middle = square(inner, inner, stride=stride)
             convs = [Conv(inputs, inner, 1), middle, Conv(inner, self.width, 1)]
         else:
-            convs = [Conv(inputs, inner, 3, stride), Conv(inner, self.width, 3)]
+            convs = [square(inputs, inner, stride=stride), square(inner, self.width)]
         self.convs = nnx.List(convs)
         self.shortcut = Conv(inputs, self.width, 1, stride) if inputs != self.width else None
 

@@ -40,16 +40,19 @@ def convolve(
     """Padded with one row and column of zeros on each side."""
     (n, height, width, _), (points, groups, inputs, outputs) = x.shape, kernel.shape
     tiles = n, -(-height // _TILE), -(-width // _TILE)
-    i, j, group, image, row, column = jnp.indices((_WINDOW, _WINDOW, groups, *tiles), sparse=True)
+    i, j, group, image, row, column = np.indices((_WINDOW, _WINDOW, groups, *tiles), sparse=True)
     down, across = _TILE * row + i - 1, _TILE * column + j - 1
     inside = (down >= 0) & (down < height) & (across >= 0) & (across < width)
-    places = jnp.where(inside, ((image * height + down) * width + across) * groups + group, -1)
-    windows = _rows_or_zeros(x.reshape(-1, inputs), places.ravel()).reshape(points, -1)
+    places = (((image * height + down) * width + across) * groups + group) * inside
+    inside = np.broadcast_to(inside, places.shape).reshape(-1, 1)
+    windows = jnp.where(inside, _gathered(x, inputs, places), 0).reshape(points, -1)
     spectra = product(jnp.asarray(_INPUT), windows).reshape(points, groups, -1, inputs)
     mixed = product(jnp.asarray(_OUTPUT), product(spectra, kernel).reshape(points, -1))
-    maps = mixed.reshape(_TILE, _TILE, groups, *tiles, outputs).transpose(3, 4, 0, 5, 1, 2, 6)
-    return maps.reshape(n, -1, _TILE * tiles[-1], groups * outputs)[:, :height, :width]
+    # Fused into the next layer's gather, a gather is several times faster than a transposition.
+    rows = np.arange(mixed.size // outputs).reshape(_TILE, _TILE, groups, *tiles)
+    rows = rows.transpose(3, 4, 0, 5, 1, 2).reshape(n, -1, _TILE * tiles[-1], groups)
+    return _gathered(mixed, outputs, rows[:, :height, :width]).reshape(n, height, width, -1)
 
 
-def _rows_or_zeros(x: Array, rows: Array) -> Array:
-    return x.at[rows].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+def _gathered(x: Array, width: int, rows: np.ndarray) -> Float32[Array, "rows width"]:
+    return x.reshape(-1, width).at[rows.ravel()].get(mode="promise_in_bounds")
