@@ -124,7 +124,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         except Exception as error:  # the other rows are still worth having
             traceback.print_exc()
             found = [{"job": job, "model": model, "ratio": None, "error": repr(error)}]
-        extras = {"tiny": args.tiny, "overrides": args.set}
+        extras = {"tiny": args.tiny, "overrides": args.set, "seconds": time.perf_counter() - start}
         rows += [row | facts | extras for row in found]
         if args.json:
             write_json(args.json, rows)

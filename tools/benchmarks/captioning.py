@@ -23,7 +23,7 @@ class Effort(NamedTuple):
 
 
 EFFORTS = {
-    "cpu": Effort(4, 2, 1),
+    "cpu": Effort(3, 1, 1),
     "cuda": Effort(16, 4, 4),
 }
 

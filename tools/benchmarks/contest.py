@@ -58,6 +58,8 @@ def measure(contest: Contest, options: Options) -> tuple[Row, dict[str, Any]]:
         **_figures(own, sum(counts), ours),
         "matmul_share": flops and flops / own.median / peak,
         "matmul_peak_gflops": peak / 1e9,
+        "all_compile_seconds": sum(timing.compile_seconds for timing in timings.values())
+        + sum(winner.all_compile_seconds for winner in winners.values()),
     }
     for name, winner in winners.items():
         figures = _figures(timings[name], sum(counts), winner.side)

@@ -3,7 +3,6 @@
 import os
 import platform
 import warnings
-from functools import cache
 from pathlib import Path
 
 import jax
@@ -58,14 +57,13 @@ def describe() -> dict[str, str | int | None]:
     }
 
 
-@cache
 def matmul_peak(precision: str, size: int, seconds: float) -> float:
-    """The FLOP/s of a square product in the faster framework."""
+    """The FLOP/s of a square product in the faster framework. It drifts on a shared host."""
     theirs = torch.randn(size, size)
     ours = jnp.asarray(theirs.numpy(), precision)
     theirs = theirs.to(torch_device(), getattr(torch, precision))
     product = jax.jit(lambda x: jnp.matmul(x, x, preferred_element_type=jnp.float32))
-    queued = range(4)
+    queued = range(2)
 
     def with_jax() -> None:
         jax.block_until_ready([product(ours) for _ in queued])

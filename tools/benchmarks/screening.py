@@ -12,6 +12,7 @@ class Screened(NamedTuple):
     side: Any  # the winner, ready to run
     variant: Variant
     compile_seconds: float  # the winner's
+    all_compile_seconds: float
     seconds: dict[str, float]  # each variant's time for a call
     failures: dict[str, str]
 
@@ -47,4 +48,5 @@ def screen(
         if variant.precision == precision:
             attempt(variant._replace(compiled=True))
     best, medians = fastest(), {str(variant): t.median for variant, t in timings.items()}
-    return Screened(sides[best], best, timings[best].compile_seconds, medians, failures)
+    compiling = timings[best].compile_seconds, sum(t.compile_seconds for t in timings.values())
+    return Screened(sides[best], best, *compiling, medians, failures)

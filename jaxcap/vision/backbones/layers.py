@@ -47,7 +47,7 @@ class Conv(nnx.Module):
         *,
         few_cells: bool = False,
     ) -> None:
-        """With `few_cells` in its maps, reading Winograd's larger kernel costs more than it saves."""
+        """With `few_cells` in a map, reading Winograd's larger kernel costs more than it saves."""
         deep = inputs >= _FEW_CHANNELS
         self.suits_winograd = size == 3 and stride == 1 and deep and not few_cells
         self.kernel = placeholder(size, size, inputs // groups, outputs)
@@ -56,8 +56,9 @@ class Conv(nnx.Module):
 
     def __call__(self, x: Maps) -> Float32[Array, "n rows columns outputs"]:
         kernel = self.kernel[...].astype(x.dtype)
-        # XLA's CPU convolution gains nothing from bfloat16 and is slower than its matrix product.
-        shallow = x.shape[-1] < _FEW_CHANNELS and x.dtype == jnp.float32  # the exception
+        # XLA's CPU convolution gains nothing from bfloat16 and is slower than its matrix product,
+        # except on a few channels.
+        shallow = x.shape[-1] < _FEW_CHANNELS and x.dtype == jnp.float32
         if len(kernel) != self.size:  # after `use_winograd`
             y = winograd.convolve(x, kernel)
         elif jax.default_backend() != "cpu" or shallow:
