@@ -1,5 +1,6 @@
 """Attention of a decoder's K queries over one item's tokens, which are never tiled."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -44,11 +45,7 @@ class DotAttention(nnx.Module):
 
 
 class AdditiveAttention(nnx.Module):
-    """Weights `softmax_i(wᵀ tanh(q + U v_i + b))`, for a query that is already projected.
-
-    `tanh(a + b)` is `1 - 2 / (1 + e^2a e^2b)`, so each pair of a query and a token costs one
-    division. To keep that finite, `a` and `b` are each clipped at ±30; tanh is flat from ±9.
-    """
+    """Weights `softmax_i(wᵀ tanh(q + U v_i + b))`, for a query that is already projected."""
 
     def __init__(self, width: int, query_width: int, init: Init) -> None:
         self.keys = Dense(width, query_width, init)
@@ -57,20 +54,27 @@ class AdditiveAttention(nnx.Module):
     def source(
         self, values: Float[Array, "items tokens width"], mask: Bool[Array, "items tokens"]
     ) -> Source:
-        return Source(_exponential(self.keys(values)), values.astype(self.keys.dtype), mask)
+        return Source(self.keys(values), values.astype(self.keys.dtype), mask)
 
     def __call__(self, source: Source, query: Float[Array, "items k query"]) -> Attended:
-        return source.read(
-            _additive_scores(source.keys, _exponential(query), self.score.get_value())
-        )
+        return source.read(_additive_scores(source.keys, query, self.score.get_value()))
 
 
-def _exponential(x: Array) -> Array:
-    return jnp.exp(2 * jnp.clip(x, -30, 30))
-
-
-# Recomputing the pairs in the backward pass is cheaper than storing it for every step.
-@jax.checkpoint
+@jax.custom_jvp
 def _additive_scores(keys: Array, query: Array, score: Array) -> Float[Array, "items k tokens"]:
-    """Without the term that all tokens share, which a softmax ignores."""
-    return (-2 * score / (1 + keys[:, None] * query[:, :, None])).sum(-1)
+    """`tanh(a + b)` is `1 - 2 / (1 + e^2a e^2b)`, so each query-token pair costs a division.
+
+    To keep that finite, `a` and `b` are each clipped at ±30; tanh is flat from ±9.
+    """
+    keys, query = (jnp.exp(2 * jnp.clip(x, -30, 30)) for x in (keys, query))
+    return score.sum() - 2 * (score / (1 + keys[:, None] * query[:, :, None])).sum(-1)
+
+
+# The division's gradient is 3 to 15 times slower on a CPU than the tanh's. Recomputing the tanh in
+# the backward pass is cheaper than storing it for every step.
+@jax.checkpoint
+def _tanh_scores(keys: Array, query: Array, score: Array) -> Float[Array, "items k tokens"]:
+    return (jnp.tanh(keys[:, None] + query[:, :, None]) * score).sum(-1)
+
+
+_additive_scores.defjvp(partial(jax.jvp, _tanh_scores))

@@ -27,5 +27,5 @@ def test_additive_attention_and_its_gradients_are_those_of_tanh(scale):
         results(ours, inputs),
         results(plain, inputs),
     )
-    huge = results(ours, [1e4 * x for x in inputs])
-    assert all(np.isfinite(x).all() for x in jax.tree.leaves(huge))
+    np.testing.assert_allclose(ours(*inputs), plain(*inputs), 1e-5)
+    assert np.isfinite(ours(*(1e4 * x for x in inputs))).all()
