@@ -39,6 +39,8 @@ class Setup(NamedTuple):
 
 
 VIDEO, IMAGE = Text(12_000, 40, 6.7, 0.35), Text(5_000, 5, 10.2, 0.2)  # like MSVD and COCO
+# At a real learning rate, each side's samples would drift to lengths of their own.
+_COMMON = "decode.beam_size=5", "train.self_critical.optimizer.learning_rate=1e-12"
 SETUPS = {
     "s2vt": Setup("msvd/s2vt", VIDEO, {"appearance": 2048}, ("streams.appearance.length=30",)),
     "mrnet": Setup("msvd/mrnet", VIDEO, {"appearance": 2048, "motion": 768}),
@@ -92,7 +94,7 @@ class Workload:
         return self_critical_stage(self.system.config, self.stage.updates[0].trains)
 
     def with_usual_lengths(self) -> "Workload":
-        """Sets the end token's bias so that samples are on average as long as the captions."""
+        """Sets the end token's bias so that samples are about as long as the captions."""
         chances = jax.jit(self._end_chances)(self.weights, self.features, self.batches(1, 1)[0])
         bias = self.weights["output_bias"].copy()
         bias[END] -= np.log(np.mean(chances) * (self.captions.lengths.mean() - 1))
@@ -119,7 +121,7 @@ def workload(name: str, tiny: bool = False, overrides: Sequence[str] = ()) -> Wo
     """The end token is made so unlikely that every search runs to the length limit."""
     setup, rng = SETUPS[name], np.random.default_rng(0)
     small = _tiny_overrides(setup) if tiny else []
-    config = load_config(setup.config, [*setup.overrides, "decode.beam_size=5", *small, *overrides])
+    config = load_config(setup.config, [*setup.overrides, *_COMMON, *small, *overrides])
     text, items = (Text(40, 5, 3.0, 0.35), 16) if tiny else (setup.text, 128)
     words = [f"w{rank}" for rank in range(text.vocabulary - len(SPECIALS))]
     shapes = {stream: (20 if tiny else width,) for stream, width in setup.widths.items()}
