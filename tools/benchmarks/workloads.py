@@ -14,11 +14,11 @@ from jaxcap.config_files import load_config
 from jaxcap.data.batches import Batches, Layout
 from jaxcap.data.corpus import Captions
 from jaxcap.data.vocabulary import SPECIALS, Vocabulary
-from jaxcap.objectives.likelihood import teacher_forced
+from jaxcap.devices import Devices
+from jaxcap.inference.search import Search
 from jaxcap.objectives.self_critical import self_critical_stage
 from jaxcap.objectives.stage import Stage
 from jaxcap.system import System
-from jaxcap.training.step import Resident, with_resident
 from jaxcap.weights import Weights, weights_of
 
 
@@ -95,15 +95,15 @@ class Workload:
 
     def with_usual_lengths(self) -> "Workload":
         """Sets the end token's bias so that samples are about as long as the captions."""
-        chances = jax.jit(self._end_chances)(self.weights, self.features, self.batches(1, 1)[0])
-        bias = self.weights["output_bias"].copy()
-        bias[END] -= np.log(np.mean(chances) * (self.captions.lengths.mean() - 1))
-        return replace(self, weights=self.weights | {"output_bias": bias})
-
-    def _end_chances(self, weights: Weights, features: Features, batch: Batch) -> jax.Array:
-        model, batch = self.system.skeleton(weights), with_resident(batch, Resident(features))
-        hidden = teacher_forced(model, model.encode(batch.features, None), batch)
-        return jax.nn.softmax(model.logits(hidden))[0, : len(batch.items), END]
+        decode = DecodeConfig(method="sample", beam_size=5, max_length=self.decode.max_length)
+        search, bias = Search(self.system, decode, Devices()), self.weights["output_bias"].copy()
+        weights, wanted = self.weights | {"output_bias": bias}, self.captions.lengths.mean()
+        features = jax.tree.map(lambda x: x[:32], self.features)
+        bias[END] = np.log(len(bias) / wanted)
+        for _ in range(3):
+            words = (np.asarray(search.compiled(weights, features).tokens) > END).sum(-1)
+            bias[END] += 1.5 * np.log(words.mean() / wanted)
+        return replace(self, weights=weights)
 
     def item_batches(self, count: int) -> list[Batch]:
         """Batches for `self_critical`."""
