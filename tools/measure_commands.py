@@ -34,7 +34,7 @@ from jaxcap.train import main
 counts = collections.Counter()
 jax.monitoring.register_event_listener(lambda name, **_: counts.update([name.split("/")[-1]]))
 assert not main(sys.argv[1:])
-print(json.dumps(counts))
+print(json.dumps({name: count for name, count in counts.items() if "cache" in name}))
 """
 
 
@@ -54,9 +54,11 @@ def commands(_: argparse.Namespace, folder: Path) -> None:
         seconds, output = python("-c", _COUNTING, "--config", "quickstart", *settings)
         print(f"train, {run}: {seconds:.0f} s, {output.splitlines()[-1]}")
     clips = sorted(folder.glob("cache/**/*.mp4"))
-    for count in (1, 100, 1000):
-        command = "-m", "jaxcap.caption", "--model", folder / "first", cache, *clips[:count]
-        print(f"caption, {count} clips: {[python(*command)[0] for _ in range(2)][-1]:.1f} s")
+    python("-m", "jaxcap.export", "--run", folder / "first", "--output", folder / "export", cache)
+    for model, count in (("first", 1), ("export", 1), ("export", 100), ("export", 1000)):
+        command = "-m", "jaxcap.caption", "--model", folder / model, cache, *clips[:count]
+        warm = np.median([python(*command)[0] for _ in range(4)][1:])
+        print(f"caption, {count} clips with the {model} folder: {warm:.1f} s")
 
 
 def epoch(arguments: argparse.Namespace, folder: Path) -> None:
