@@ -15,18 +15,19 @@ ITEMS = 24
 
 
 @pytest.mark.parametrize(
-    ("name", "k"),
+    ("name", "k", "precision"),
     [
-        ("s2vt", 1),
-        ("s2vt", 3),
-        ("mrnet", 3),
-        ("lstm_gan", 1),
-        ("eolm_an", 3),
-        ("global_local_gru", 1),
+        ("s2vt", 1, "float32"),
+        ("s2vt", 3, "float32"),
+        ("mrnet", 3, "float32"),
+        ("lstm_gan", 1, "float32"),
+        ("lstm_gan", 3, "bfloat16"),
+        ("eolm_an", 3, "float32"),
+        ("global_local_gru", 1, "float32"),
     ],
 )
-def test_a_model_learns_the_same_as_with_every_row_multiplied(name, k, monkeypatch):
-    system, weights, _ = toy_system(name)
+def test_a_model_learns_the_same_as_with_every_row_multiplied(name, k, precision, monkeypatch):
+    system, weights, _ = toy_system(name, f"train.precision={precision}")
     rng, words = np.random.default_rng(0), system.vocabulary.words[4:]
     texts = [
         [rng.choice(words, rng.integers(1, 8)).tolist() for _ in range(2 + item % 2)]
@@ -45,4 +46,5 @@ def test_a_model_learns_the_same_as_with_every_row_multiplied(name, k, monkeypat
     plain = jax.jit(jax.value_and_grad(loss))(weights)
     monkeypatch.setattr(matmul, "_LARGE_MATRIX", 1)
     skipping = jax.jit(jax.value_and_grad(loss))(weights)
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-3, 1e-5), skipping, plain)
+    tolerances = (1e-3, 1e-5) if precision == "float32" else (2e-2, 1e-4)
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, *tolerances), skipping, plain)

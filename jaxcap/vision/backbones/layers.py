@@ -71,13 +71,10 @@ class Conv(nnx.Module):
 
     def use_winograd(self) -> None:
         """Replaces a kernel that gains from it by its transform, which is four times as large."""
-        kernel = self.kernel[...]
         if self.suits_winograd:
-            bundles = (
-                self._bundles(kernel)
-                if self.groups > 1
-                else kernel.reshape(1, 9, *kernel.shape[2:])
-            )
+            kernel = self.kernel[...]
+            whole = kernel.reshape(1, 9, *kernel.shape[2:])
+            bundles = self._bundles(kernel) if self.groups > 1 else whole
             self.kernel = nnx.Param(winograd.transformed(np.asarray(bundles, np.float32)))
 
     def _native(self, x: Maps, kernel: Array) -> Float[Array, "n rows columns outputs"]:
