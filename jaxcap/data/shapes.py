@@ -45,7 +45,9 @@ def write_video(path: Path, frames: UInt8[np.ndarray, "frames height width 3"]) 
     import av
 
     with av.open(str(path), "w") as container:
-        stream = container.add_stream("libx264", rate=8, options={"crf": "18", "threads": "1"})
+        # x264's AVX-512 code would otherwise encode the same frames differently each time.
+        options = {"crf": "18", "threads": "1", "x264-params": "cpu-independent=1"}
+        stream = container.add_stream("libx264", rate=8, options=options)
         stream.codec_context.height, stream.codec_context.width = frames.shape[1:3]
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
