@@ -141,7 +141,7 @@ def _read_backwards(
     """The state after reading each caption's own gates, from step `t - 1` down to 0."""
 
     def gates_at(step: Array) -> Array:
-        items = jnp.arange(len(ancestors))[:, None]
+        items = jnp.arange(ancestors.shape[0])[:, None]
         return history.at[step, items, ancestors[..., step]].get(mode="promise_in_bounds")
 
     # Gates are fetched a step ahead: fused into the GRU's equations, the fetch slows them down.

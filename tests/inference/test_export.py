@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 import jaxcap
 from jaxcap import UserError, export
+from jaxcap.data.vocabulary import Vocabulary
 from jaxcap.devices import Devices
 from jaxcap.inference import exporting
 from jaxcap.inference.artifact import serialize_search
@@ -20,7 +21,8 @@ from jaxcap.inference.search import Search
 from jaxcap.inference.trained import Trained, load_trained
 from jaxcap.preparation import check_data, prepare
 from jaxcap.system import System
-from tests.toys import MODELS, toy_system
+from jaxcap.weights import weights_of
+from tests.toys import MODELS, toy_features, toy_system
 
 ROOT = Path(jaxcap.__file__).parents[1]
 # The manual's example, and then a report on it.
@@ -200,3 +202,14 @@ def test_the_card_names_published_backbones_and_keeps_users_text_as_text():
     card = model_card(Trained(system, weights, dict.fromkeys(streams, "digest")), None)
     assert "microsoft/resnet-50 on Hugging Face" in card
     assert r"\<img src=x\>\|\[a\](b)\\n\# c" in card
+
+
+def test_a_program_with_wide_layers_and_many_words_takes_any_number_of_items():
+    toy, _, _ = toy_system("s2vt", "model.width=128")
+    words = Vocabulary([*toy.vocabulary.words, *(f"w{n}" for n in range(900))])
+    system = System(toy.config, words, toy.shapes)
+    weights, features = weights_of(system.build(0)), toy_features(system)
+    program = jax.export.deserialize(bytearray(serialize_search(system, weights)))
+    _, scores = program.call(weights, {name: tuple(pair) for name, pair in features.items()})
+    expected = Search(system, system.config.decode, Devices()).compiled(weights, features)
+    np.testing.assert_allclose(scores, expected.scores, rtol=1e-4)
