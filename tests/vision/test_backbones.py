@@ -227,6 +227,15 @@ def test_winograds_convolution_equals_the_plain_one(height, width, groups):
     assert 0 < error(jax.jit(layers.Conv.__call__)(conv, x), plain) < 5e-6
 
 
+def test_winograds_convolution_rounds_alike_at_every_place_in_a_batch():
+    rng, conv = np.random.default_rng(0), layers.Conv(64, 64, 3)
+    x, kernel = (rng.standard_normal(s, np.float32) for s in [(3, 56, 56, 64), (3, 3, 64, 64)])
+    conv.kernel, conv.bias = nnx.Param(kernel), nnx.Param(jnp.ones(64))
+    conv.use_winograd()
+    convolve = partial(jax.jit(layers.Conv.__call__), conv)
+    np.testing.assert_array_equal(convolve(x), convolve(x[::-1])[::-1])
+
+
 def test_extraction_with_winograd_gives_the_backbones_features_and_leaves_it_unchanged():
     extraction, pixels = (
         Extraction("resnet18", "random", "grid", 45, precision="float32"),

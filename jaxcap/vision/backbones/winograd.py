@@ -39,19 +39,25 @@ def convolve(
 ) -> Float32[Array, "n height width groups*outputs"]:
     """Padded with one row and column of zeros on each side."""
     (n, height, width, _), (points, groups, inputs, outputs) = x.shape, kernel.shape
-    tiles = n, -(-height // _TILE), -(-width // _TILE)
-    i, j, group, image, row, column = np.indices((_WINDOW, _WINDOW, groups, *tiles), sparse=True)
+    tiles = -(-height // _TILE), -(-width // _TILE)
+    image, i, j, group, row, column = np.indices((n, _WINDOW, _WINDOW, groups, *tiles), sparse=True)
     down, across = _TILE * row + i - 1, _TILE * column + j - 1
     inside = (down >= 0) & (down < height) & (across >= 0) & (across < width)
     places = (((image * height + down) * width + across) * groups + group) * inside
     inside = np.broadcast_to(inside, places.shape).reshape(-1, 1)
-    windows = jnp.where(inside, _gathered(x, inputs, places), 0).reshape(points, -1)
-    spectra = product(jnp.asarray(_INPUT), windows).reshape(points, groups, -1, inputs)
-    mixed = product(jnp.asarray(_OUTPUT), product(spectra, kernel).reshape(points, -1))
+    windows = jnp.where(inside, _gathered(x, inputs, places), 0)
+    spectra = _for_each_image(_INPUT, windows, n).reshape(n, points, groups, -1, inputs)
+    products = jnp.moveaxis(product(jnp.moveaxis(spectra, 0, 2), kernel), 2, 0)
+    mixed = _for_each_image(_OUTPUT, products, n)
     # Fused into the next layer's gather, a gather is several times faster than a transposition.
-    rows = np.arange(mixed.size // outputs).reshape(_TILE, _TILE, groups, *tiles)
-    rows = rows.transpose(3, 4, 0, 5, 1, 2).reshape(n, -1, _TILE * tiles[-1], groups)
+    rows = np.arange(mixed.size // outputs).reshape(n, _TILE, _TILE, groups, *tiles)
+    rows = rows.transpose(0, 4, 1, 5, 2, 3).reshape(n, -1, _TILE * tiles[-1], groups)
     return _gathered(mixed, outputs, rows[:, :height, :width]).reshape(n, height, width, -1)
+
+
+def _for_each_image(transform: np.ndarray, x: Array, n: int) -> Float32[Array, "n outputs rest"]:
+    """In one product for all images, an image's rounding would depend on its place in the batch."""
+    return product(jnp.tile(transform, (n, 1, 1)), x.reshape(n, transform.shape[1], -1))
 
 
 def _gathered(x: Array, width: int, rows: np.ndarray) -> Float32[Array, "rows width"]:
