@@ -1,5 +1,7 @@
 """Writes the rows of `benchmark.py --json` into docs/performance.md, as a table and a chart.
 
+The files must be from one device, which decides the section.
+
 python -m tools.performance_page FILE [FILE ...]
 """
 
@@ -22,7 +24,11 @@ def cells(row: Row) -> list[str]:
     shared = f" ({row['shared_ratio']:.2f})" if "shared_ratio" in row else ""
     return [
         *(f"`{row['job']}`", row["model"], f"**{row['ratio']:.2f}**{shared}"),
-        *(both("rate", ".4g"), both("spread", ".0%"), both("compile_seconds", ".0f")),
+        *(
+            both("rate", ",.0f" if row["rate"] >= 1000 else ".4g"),
+            both("spread", ".0%"),
+            both("compile_seconds", ".0f"),
+        ),
         both("peak_mb", ".0f"),
         format(row["matmul_share"], ".0%") if row.get("matmul_share") else "",
         row["baseline_variant"],
@@ -41,8 +47,9 @@ def main() -> None:
     found = (row for name in sys.argv[1:] for row in json.loads(Path(name).read_bytes()))
     rows = list({(row["job"], row["model"]): row for row in found if "peak_mb" in row}.values())
     headers = "Job", "Model", "Ratio", "Rate", "Spread", "Compile, s", "Peak MB", "Matmul share"
-    rewrite("performance.md", "table", table(list(map(cells, rows)), *headers, "Baseline"))
-    rewrite("performance.md", "chart", chart(rows))
+    kind = "cpu" if rows[0]["device"] == rows[0]["cpu"] else "gpu"
+    rewrite("performance.md", f"{kind} table", table(list(map(cells, rows)), *headers, "Baseline"))
+    rewrite("performance.md", f"{kind} chart", chart(rows))
 
 
 if __name__ == "__main__":
